@@ -1,0 +1,66 @@
+"""The command line: parse, call the library, print. Heavy imports wait inside the commands."""
+
+import io
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from unfading import __version__
+from unfading.cli import models, runs, streams
+from unfading.errors import InputError, UnfadingError
+from unfading.text import printable
+
+app = typer.Typer(
+    help="Measure what a model forgets as it learns task after task.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (runs.run, streams.describe, streams.generate, runs.score, runs.study, runs.report):
+    app.command()(command)
+app.command()(models.learn)
+app.command()(models.predict)
+app.command("list")(streams.list_all)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"unfading {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    """Exit status: 0 done, 1 a run failed, 2 bad input, 3 an update refused, 130 interrupted."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="unfading")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except UnfadingError as error:
+        _fail(str(error), 2 if isinstance(error, InputError) else 1)
+    except MemoryError:
+        _fail("This job needs more than the limit of this machine's memory.", 2)
+    except OSError as error:
+        _fail(f"{error.strerror or error}" + (f": {error.filename}" if error.filename else ""), 2)
+
+
+def _fail(message: str, status: int) -> None:
+    print(f"Error: {printable(message)}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,234 @@
+"""The commands that make or show results: run, study, score and report."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from unfading.cli import options
+
+if TYPE_CHECKING:
+    from unfading.result import Results
+    from unfading.study.config import Study
+
+
+def run(
+    context: typer.Context,
+    stream: options.StreamName,
+    method: Annotated[
+        list[str] | None,
+        Option(
+            "--method",
+            "-m",
+            metavar="METHOD[:KEY=VALUE,...]",
+            help="A method, or file.py::Class. Repeat it to compare.",
+        ),
+    ] = None,
+    seeds: Annotated[
+        str | None, Option(metavar="0-4", help="Seeds, not a count: 7, 0-4 or 0,3.")
+    ] = None,
+    sets: options.Set = None,
+    out: options.Out = None,
+    as_json: options.Json = False,
+    jobs: options.Jobs = None,
+    device: Annotated[str, Option(metavar="D", help="auto, cpu, cuda, cuda:1 or mps.")] = "auto",
+    threads: Annotated[int, Option(metavar="N", help="CPU threads for each run.")] = 1,
+    baseline: options.Baseline = None,
+    save_predictions: Annotated[
+        bool, Option("--save-predictions", help="Write DIR/predictions, for `score`.")
+    ] = False,
+    fresh: options.Fresh = False,
+    no_report: options.NoReport = False,
+    data: options.Data = None,
+    backbone: options.Backbone = None,
+    target: options.Target = None,
+    task: options.Task = None,
+    test: options.Test = None,
+    features: options.Features = None,
+    drop: options.Drop = None,
+    categories: options.Categories = None,
+    kind: options.Kind = None,
+    hierarchy: options.Hierarchy = None,
+    holdout: options.Holdout = None,
+    missing: options.Missing = None,
+    dates: options.Dates = None,
+    decimal: options.Decimal = None,
+    sheet: options.Sheet = None,
+) -> None:
+    """Teach methods a stream's tasks in turn, and compare what they forget."""
+    from unfading.cli.watching import watching
+    from unfading.settings import parse_seeds
+    from unfading.streams.registry import default_methods, default_seeds, short_name
+    from unfading.study.config import Experiment, Study
+    from unfading.study.jobs import MethodChoice, StreamChoice
+    from unfading.text import file_name
+
+    choice = StreamChoice(stream, options.data_settings(context.params, sets))
+    listed = None if seeds is None else parse_seeds(seeds)
+    methods = [MethodChoice.of(text) for text in method or ()]
+    with watching():
+        for each in methods:  # a misspelt method should not wait for the data
+            each.build()
+        first = choice.build(listed[0] if listed else 0)
+    methods = methods or [MethodChoice(name) for name in default_methods(first)]
+    experiment = Experiment(
+        [choice], methods, listed or parse_seeds(default_seeds(first)), baseline=baseline
+    )
+    folder = Path(out or Path("results", file_name(Path(short_name(stream)).stem)))
+    hardware = {"jobs": jobs, "device": device, "threads": threads}
+    results = _conduct(
+        Study([experiment]), folder, fresh=fresh, save_predictions=save_predictions, **hardware
+    )
+    if save_predictions:
+        print(f"Predictions: {folder / 'predictions'}", file=sys.stderr)
+    _finish(results, folder, as_json, no_report, with_comparisons=False)
+
+
+def study(
+    file: Annotated[str, Argument(metavar="FILE.toml", help="Streams, methods, sweeps and seeds.")],
+    out: options.Out = None,
+    as_json: options.Json = False,
+    jobs: options.Jobs = None,
+    cluster: Annotated[
+        str | None, Option(metavar="ADDRESS", help="A Dask scheduler to run on.")
+    ] = None,
+    check: Annotated[
+        bool, Option("--check", help="Check the study and its data, and run nothing.")
+    ] = False,
+    fresh: options.Fresh = False,
+    no_report: options.NoReport = False,
+) -> None:
+    """Run a study file. Only the runs that are not stored yet are made."""
+    from unfading.study.config import read_study
+    from unfading.study.run import HARDWARE, check_study
+    from unfading.study.runner import Runner
+    from unfading.text import count, file_name
+
+    planned = read_study(file)
+    hardware = {key: getattr(planned, key) for key in HARDWARE}
+    if check:
+        plans, searches = check_study(planned, Runner())
+        trials = len(searches) * planned.trials * len(planned.tuning_seeds)
+        runs = len({job.key for plan in plans for job in plan})
+        print(
+            json.dumps({"runs": runs, "tuning_runs": trials})
+            if as_json
+            else f"The study is valid: {count(runs, 'run')}, and {trials:,} for tuning."
+        )
+        return
+    folder = Path(out or Path("results", "study-" + file_name(Path(file).stem)))
+    results = _conduct(planned, folder, jobs=jobs, cluster=cluster, fresh=fresh, **hardware)
+    _finish(results, folder, as_json, no_report, with_comparisons=True)
+
+
+def _conduct(planned: "Study", folder: Path, **settings: Any) -> "Results":
+    from unfading.cli.watching import watching
+    from unfading.study.run import conduct
+    from unfading.study.runner import Runner
+
+    try:
+        with (
+            watching(not settings.get("cluster")) as watcher,
+            Runner(folder, watcher=watcher, **settings) as runner,
+        ):
+            return conduct(planned, runner, shlex.join(["unfading", *sys.argv[1:]]))
+    except KeyboardInterrupt:
+        print("Interrupted. The same command goes on from here.", file=sys.stderr)
+        raise typer.Exit(130) from None
+
+
+def _finish(
+    results: "Results", folder: Path, as_json: bool, no_report: bool, with_comparisons: bool
+) -> None:
+    from unfading.report.analysis import analyse
+    from unfading.report.terminal import show_problems, show_results
+
+    if as_json:
+        print(results.to_json())
+        show_problems(analyse(results))
+    else:
+        show_results(analyse(results), with_comparisons)
+        if not no_report:
+            _write_report(results, folder)
+    if any(each.status != "ok" for each in results.runs):
+        raise typer.Exit(1)
+
+
+def _write_report(results: "Results", folder: Path, baseline: str | None = None) -> None:
+    from unfading.report.page import write_report
+    from unfading.report.terminal import say
+
+    say(f"Report: {write_report(results, folder, baseline)}", error=True)
+
+
+def report(
+    paths: Annotated[
+        list[str], Argument(metavar="DIR...", help="Results folders, or files of `score --json`.")
+    ],
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="Where the report goes. Default: beside the first.")
+    ] = None,
+    every_run: Annotated[
+        bool, Option("--all", help="Every run stored in the folder, not only the last command's.")
+    ] = False,
+    baseline: options.Baseline = None,
+) -> None:
+    """Write report.html, with its figures and tables, from stored results."""
+    from unfading.report.analysis import analyse
+    from unfading.report.terminal import show_results
+    from unfading.store.results import load_results, merge_results
+
+    results = merge_results([load_results(path, every_run) for path in paths])
+    first = Path(paths[0]).expanduser()
+    show_results(analyse(results, baseline))
+    _write_report(
+        results, Path(out) if out else first if first.is_dir() else first.parent, baseline
+    )
+
+
+def _column(part: str) -> Any:
+    return Option(metavar="COL", help=f"The column that holds {part}.", show_default=False)
+
+
+def score(
+    context: typer.Context,
+    file: Annotated[str, Argument(metavar="FILE", help="A table of truths and predictions.")],
+    as_json: options.Json = False,
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="Also write results.json and a report here.")
+    ] = None,
+    y_true: Annotated[str | None, _column("the true numbers")] = None,
+    y_pred: Annotated[str | None, _column("the predicted numbers")] = None,
+    gold: Annotated[str | None, _column("the true labels")] = None,
+    pred: Annotated[str | None, _column("the predicted labels")] = None,
+    stage: Annotated[str | None, _column("the task learned last, from 0; -1 before any")] = None,
+    task_id: Annotated[str | None, _column("the row's task, from 0")] = None,
+    id: Annotated[str | None, _column("the sample's id")] = None,
+    decimal: options.Decimal = None,
+    sheet: options.Sheet = None,
+    sets: options.Set = None,
+) -> None:
+    """Score predictions that any other program made."""
+    from unfading.readers.predictions import score_predictions
+
+    scores = score_predictions(file, **options.data_settings(context.params, sets))
+    scores["label"] = Path(file).stem
+    if as_json:
+        print(json.dumps(scores, allow_nan=False))
+    if not as_json or scores["warnings"]:
+        from unfading.report.terminal import show_scores
+
+        show_scores(scores, only_warnings=as_json)
+    if out:
+        from unfading.result import Results
+        from unfading.store.results import save_results, scores_as_run
+
+        results = Results(
+            [scores_as_run(scores, "")], {"command": shlex.join(["unfading", *sys.argv[1:]])}
+        )
+        save_results(results, out)
+        _write_report(results, Path(out))

@@ -1,0 +1,173 @@
+"""The commands that show or write streams: describe, generate and list."""
+
+import json
+import textwrap
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from unfading.cli import options
+from unfading.errors import InputError, some_of
+
+
+def describe(
+    context: typer.Context,
+    stream: options.StreamName,
+    seed: Annotated[
+        int, Option("--seed", "--seeds", metavar="N", help="The draw, split or task order.")
+    ] = 0,
+    sets: options.Set = None,
+    as_json: options.Json = False,
+    data: options.Data = None,
+    backbone: options.Backbone = None,
+    target: options.Target = None,
+    task: options.Task = None,
+    test: options.Test = None,
+    features: options.Features = None,
+    drop: options.Drop = None,
+    categories: options.Categories = None,
+    kind: options.Kind = None,
+    hierarchy: options.Hierarchy = None,
+    holdout: options.Holdout = None,
+    missing: options.Missing = None,
+    dates: options.Dates = None,
+    decimal: options.Decimal = None,
+    sheet: options.Sheet = None,
+) -> None:
+    """Show a stream's tasks, their sizes, and how the input was read."""
+    from unfading.report.terminal import say
+    from unfading.streams.registry import load
+
+    about = load(stream, **{"seed": seed} | options.data_settings(context.params, sets)).describe()
+    if as_json:
+        print(json.dumps({"format": 1, **about}))
+    else:
+        _show_stream(about)
+    for warning in about["warnings"]:
+        say(f"Warning: {warning}", error=True, style="yellow")
+
+
+def _show_stream(about: dict[str, Any]) -> None:
+    from unfading.report.terminal import say, show_table
+    from unfading.text import count
+
+    read, on_labels = dict(about["read"]), about["target"] == "labels"
+    shape = " x ".join(map(str, about["input_shape"]))
+    kind = "labels" if on_labels else "regression"
+    say(
+        f"{about['stream']}: {count(len(about['tasks']), 'task')}, {kind}, {shape} inputs",
+        style="bold",
+    )
+    for file in read.pop("files", []):
+        details = (
+            f"{key.replace('_', ' ')} {value!r}" for key, value in file.items() if key != "name"
+        )
+        say(f"{file['name']}: {', '.join(details)}")
+    inputs = read.pop("inputs", [])
+    for key, value in (read | read.pop("conventions", {})).items():
+        if value not in (None, [], {}) and key != "conventions":
+            say(
+                f"{key.replace('_', ' ')}: {some_of(value, 20) if isinstance(value, list) else value}"
+            )
+    say()
+    if inputs:
+        show_table(
+            ["input", "read as", "missing"],
+            [[c["name"], c["kind"], f"{c['missing']:,}"] for c in inputs],
+            2,
+        )
+    sizes = ("train_rows", "test_rows", "test_rows_so_far")
+    rows = [
+        [
+            task["name"],
+            *(f"{task[key]:,}" for key in sizes),
+            *[some_of(task["classes"])] * on_labels,
+        ]
+        for task in about["tasks"]
+    ]
+    show_table(["task", *(key.replace("_", " ") for key in sizes), *["classes"] * on_labels], rows)
+
+
+def generate(
+    stream: Annotated[str, Argument(metavar="ten-part", help="The stream to write.")],
+    out: Annotated[str, Option(metavar="DIR", help="The folder of the data set.")],
+    seeds: Annotated[str, Option(metavar="0-4", help="Seeds, not a count: 7, 0-4 or 0,3.")] = "0-4",
+    sets: options.Set = None,
+) -> None:
+    """Write DIR/data/seed_N/train.csv and test.csv, and a data set card."""
+    from unfading.report.terminal import say
+    from unfading.settings import parse_seeds
+    from unfading.streams.published import write_published
+
+    if stream != "ten-part":
+        raise InputError(f"Only ten-part can be generated, not '{stream}'.")
+    say(f"Wrote {write_published(out, parse_seeds(seeds), **options.data_settings({}, sets))}")
+
+
+def list_all(as_json: options.Json = False) -> None:
+    """List the streams and methods, with their settings."""
+    from unfading.report.terminal import say
+
+    listing = _listing()
+    if as_json:
+        print(json.dumps({"format": 1, **listing}))
+        return
+    titles = {
+        "streams": "Streams (settings go in --set)",
+        "methods": "Methods (settings go after a colon: -m replay:keep=64)",
+        "recipes": "Recipes (every gradient method also takes these; a stream sets their defaults)",
+    }
+    for part, title in titles.items():
+        say(title, style="bold")
+        for name, entry in listing[part].items():
+            say(f"  {name}: {entry['summary']}".rstrip(": "))
+            if settings := " ".join(
+                _spelled(key, value) for key, value in entry["settings"].items()
+            ):
+                say(
+                    textwrap.fill(
+                        settings,
+                        96,
+                        initial_indent=" " * 6,
+                        subsequent_indent=" " * 6,
+                        break_on_hyphens=False,
+                    ),
+                    style="dim",
+                )
+        say()
+
+
+def _spelled(key: str, value: Any) -> str:
+    from unfading.settings import spell
+
+    return key if value is None else spell({key: value})
+
+
+def _listing() -> dict[str, dict[str, Any]]:
+    from unfading.learners.registry import ALIASES, METHODS, method_class
+    from unfading.settings import plain
+    from unfading.streams.image_folders import FolderSettings
+    from unfading.streams.registry import STREAMS
+    from unfading.streams.tables import TableSettings
+    from unfading.training.recipes import RECIPES, Recipe
+
+    def entry(summary: str, settings: dict[str, Any]) -> dict[str, Any]:
+        return {"summary": summary, "settings": plain(settings)}
+
+    streams = {
+        name: entry(each.summary, each.settings().as_json()) for name, each in STREAMS.items()
+    }
+    streams["a table"] = entry(
+        "A file, or a folder with one file a task.", TableSettings().as_json()
+    )
+    streams["image folders"] = entry("One folder a class.", FolderSettings().as_json())
+    methods = {}
+    for name in METHODS:
+        method = method_class(name)
+        own = {k: v for k, v in method.Settings() if k not in Recipe.model_fields}
+        notes = [f"Also called {alias}." for alias, meant in ALIASES.items() if meant == name]
+        notes += [f"For {method.targets[0]} only."] * (len(method.targets) == 1)
+        methods[name] = entry(" ".join([method.__doc__.splitlines()[0], *notes]), own)
+    recipes = {name: entry("", changes or Recipe().as_json()) for name, changes in RECIPES.items()}
+    return {"streams": streams, "methods": methods, "recipes": recipes}

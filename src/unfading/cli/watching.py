@@ -1,0 +1,92 @@
+"""Progress on standard error: a bar on a terminal, and a plain line now and then elsewhere."""
+
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from unfading.progress import PlainLines, listening
+from unfading.result import Result
+from unfading.study.estimate import estimate_seconds
+from unfading.study.jobs import Job
+from unfading.study.runner import Watcher
+from unfading.text import count, printable
+
+
+class ProgressWatcher(Watcher):
+    def __init__(self, bar: Progress | None, is_local: bool) -> None:
+        self.bar, self.is_local, self.lines = bar, is_local, PlainLines()
+        self.lines.last = time.monotonic()
+        self.row = bar.add_task("Checking", total=None) if bar else None
+        self.tasks: dict[str, int] = {}
+        self.running: dict[str, float] = {}
+        self.what, self.ended = "", 0
+
+    def show(self, what: str, done: float, total: int) -> None:
+        if self.bar and self.row is not None:
+            self.bar.update(
+                self.row, description=printable(what), completed=done, total=total or None
+            )
+        else:
+            self.lines(what, done, total)
+
+    def planned(self, what: str, missing: Sequence[Job], stored: int, workers: int) -> None:
+        self.tasks = {job.key: len(job.header.tasks) for job in missing}
+        self.what, self.ended = what, 0
+        if stored and what == "Running":
+            print(
+                f"Reusing {count(stored, 'stored run')}; {len(missing):,} to go. --fresh repeats them.",
+                file=sys.stderr,
+            )
+        if missing and self.is_local and (seconds := estimate_seconds(list(missing))):
+            print(
+                f"This will take roughly {_duration(seconds / workers)}. A method's epochs=N shortens "
+                "it, and the same command resumes it.",
+                file=sys.stderr,
+            )
+
+    def progress(self, key: str, task: int, share_done: float) -> None:
+        if key in self.tasks and self.running.get(key, 0) < 1:
+            self.running[key] = min((task + share_done) / self.tasks[key], 0.999)
+            self._show_runs()
+
+    def finished(self, job: Job, result: Result) -> None:
+        self.running.pop(job.key, None)
+        del self.tasks[job.key]
+        self.ended += 1
+        self._show_runs()
+
+    def _show_runs(self) -> None:
+        total = self.ended + len(self.tasks)
+        self.show(
+            f"{self.what}, {self.ended} of {total} done",
+            self.ended + sum(self.running.values()),
+            total,
+        )
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 1.5 * length:
+            return count(round(seconds / length), unit)
+    return "a minute or less"
+
+
+@contextmanager
+def watching(is_local: bool = True) -> Iterator[ProgressWatcher]:
+    """Also sends what a user's code prints to standard error, away from the results."""
+    console = Console(stderr=True)
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+    )
+    animates = sys.stderr.isatty()
+    with Progress(*columns, console=console, transient=True, disable=not animates) as bar:
+        watcher = ProgressWatcher(bar if animates else None, is_local)
+        with redirect_stdout(sys.stderr), listening(watcher.show):
+            yield watcher

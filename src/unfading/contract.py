@@ -1,0 +1,196 @@
+"""What a learner is told, and what it must do."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unfading import settings as base
+from unfading.errors import InputError, LearnerError
+from unfading.images import Inputs
+from unfading.state import State, Stateful, pack, unpack
+
+Array = NDArray[Any]
+Target = Literal["values", "labels"]
+
+# What an upper bound gets on a label stream, beyond an ordinary lesson:
+# every true label of the task's rows; those of all rows so far; or one lesson with everything.
+Privilege = Literal["true_labels", "all_rows", "all_at_once"]
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What a learner knows before any rows. Label outputs start at 0 and grow."""
+
+    input_shape: tuple[int, ...]
+    target: Target = "values"
+    outputs: int = 1
+    recipe: str = "table"
+    device: str = "auto"
+
+    @property
+    def single_label(self) -> bool:
+        """True for plain classification, where exactly one class a row is wanted."""
+        return self.recipe.endswith("-classes")
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """All that a learner gets for one task.
+
+    `y` has one column a target, or one Boolean column for each class taught so far.
+    A long `learn` calls `checkpoint(share_done)` wherever its state is whole. After a restore
+    from such a point, `learn` gets the same lesson again and must go on from there.
+    """
+
+    x: Inputs
+    y: Array
+    x_val: Inputs
+    y_val: Array
+    new_outputs: range
+    cumulative: bool = False  # holds all rows so far, as only an upper bound's does
+    checkpoint: Callable[[float], None] = field(default=lambda share_done: None, repr=False)
+
+
+class Learner(Stateful):
+    """Write `learn` and `predict`. Attributes are saved, restored and measured for you."""
+
+    class Settings(base.Settings):
+        """Subclass this to declare typed settings."""
+
+    name: ClassVar[str] = "Learner"
+    targets: ClassVar[tuple[Target, ...]] = ("values", "labels")
+    transient = ("settings", "spec", "seed", "given", "_untrained")
+
+    settings: Any = None
+    given: dict[str, Any]
+    spec: Spec
+    seed: int
+    steps: int = 0
+    stored_rows: int = 0
+    warnings: tuple[str, ...] = ()
+
+    def __init_subclass__(cls) -> None:
+        if "name" not in vars(cls):
+            cls.name = cls.__name__
+
+    def __new__(cls, *arguments: Any, **settings: Any) -> Self:
+        # Recorded here so that a subclass's own __init__ arguments reach the result too.
+        learner = super().__new__(cls)
+        names = list(inspect.signature(cls.__init__).parameters)[1:] if arguments else []
+        learner.given = dict(zip(names, arguments, strict=False)) | settings
+        return learner
+
+    def __init__(self, **settings: Any) -> None:
+        self.settings = self.Settings.checked(settings, self.name)
+
+    def start(self, spec: Spec, seed: int) -> None:
+        """Get ready for a new stream. From now on `predict` should work."""
+        self.bind(spec, seed)
+
+    def learn(self, lesson: Lesson) -> None:
+        raise NotImplementedError(f"{self.name} has no learn(lesson)")
+
+    def predict(self, x: Inputs) -> Array:
+        """Values of shape (rows, targets), or Booleans of shape (rows, classes so far)."""
+        raise NotImplementedError(f"{self.name} has no predict(x)")
+
+    def state(self) -> State:
+        return pack(self.state_dict())
+
+    def restore(self, state: State) -> None:
+        """Called after `start`, with what `state` gave."""
+        self.load_state_dict(unpack(state))
+
+    def diagnostics(self) -> dict[str, Any]:
+        """JSON for the result. `parents`, a parent output or -1 for each, is scored by name."""
+        return {}
+
+    def provenance(self) -> dict[str, str]:
+        """Where and how the training ran."""
+        return {"device": "cpu", "trainer": "own"}
+
+    @property
+    def privilege(self) -> Privilege | None:
+        """Anything but None marks the learner as an upper bound."""
+        return None
+
+    def defaults(self, spec: Spec) -> dict[str, Any]:
+        """Defaults that depend on the stream. Settings that were given win over them."""
+        return {}
+
+    def check(self, spec: Spec) -> None:
+        """Refuse, with an InputError, a stream that this learner cannot learn."""
+        if spec.target not in self.targets:
+            kinds = {"values": "numeric targets", "labels": "labels"}
+            raise InputError(
+                f"{self.name} learns {kinds[self.targets[0]]}, "
+                f"but this stream has {kinds[spec.target]}."
+            )
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings = (*self.warnings, message)
+
+    def bind(self, spec: Spec, seed: int) -> None:
+        """Settle the settings for this kind of stream, without building anything."""
+        is_bound = vars(self).get("spec") == spec
+        self.spec, self.seed = spec, seed
+        if is_bound:
+            return
+        chosen = self.settings.model_fields_set if self.settings is not None else ()
+        values = {key: getattr(self.settings, key) for key in chosen}
+        resolved = self.Settings.checked(self.defaults(spec) | values, self.name)
+        self.settings = self.Settings.model_construct(set(chosen), **dict(resolved))
+        try:
+            self.check(spec)
+        except InputError:
+            del self.spec
+            raise
+
+
+def start_afresh(learner: Learner, spec: Spec, seed: int) -> None:
+    """Start a learner so that nothing from an earlier stream reaches this one."""
+    untrained = vars(learner).get("_untrained")
+    if untrained is None:
+        untrained = copy.deepcopy(vars(learner))
+    else:
+        learner.__dict__ = copy.deepcopy(untrained)
+    vars(learner)["_untrained"] = untrained
+    learner.bind(spec, seed)
+    learner.start(spec, seed)
+
+
+def all_settings(learner: Learner) -> dict[str, Any]:
+    """Every setting as JSON, defaults included."""
+    declared = inspect.signature(type(learner).__init__).parameters.values()
+    defaults = {p.name: p.default for p in declared if p.default is not p.empty}
+    own: dict[str, Any] = base.plain(defaults | learner.given)
+    return own | (learner.settings.as_json() if learner.settings is not None else {})
+
+
+def checked_predictions(learner: Learner, x: Inputs, outputs: int) -> Array:
+    """`predict`, held to the contract: a wrong shape would broadcast into a wrong score."""
+    given = learner.predict(x)
+    predicted = np.asarray(given.numpy(force=True) if hasattr(given, "detach") else given)
+    if predicted.shape == (len(x),) and outputs == 1:
+        predicted = predicted[:, None]
+    if predicted.shape != (len(x), outputs) or predicted.dtype.kind not in "biuf":
+        columns = "target" if learner.spec.target == "values" else "class so far"
+        raise LearnerError(
+            f"{learner.name}.predict gave {predicted.dtype} of shape {predicted.shape}; it must "
+            f"give numbers of shape {(len(x), outputs)}, with one column for each {columns}."
+        )
+    if not np.isfinite(predicted).all():
+        raise LearnerError(f"{learner.name} diverged: its predictions are not finite.")
+    if learner.spec.target == "values":
+        return predicted.astype(np.float64)
+    if predicted.dtype != bool and not np.isin(predicted, (0, 1)).all():
+        raise LearnerError(
+            f"{learner.name}.predict gave scores; it must give True or False for each class."
+        )
+    return predicted.astype(bool)

@@ -1,0 +1,44 @@
+"""Choosing a PyTorch device and a precision."""
+
+import os
+from typing import TYPE_CHECKING, Literal
+
+from unfading.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+
+Precision = Literal["auto", "float32", "bfloat16"]
+
+
+def pick_device(name: str) -> "torch.device":
+    """`auto` takes a GPU when there is one."""
+    import torch
+
+    if name == "auto":
+        found = torch.accelerator.current_accelerator(check_available=True)
+        if found and "UNFADING_WORKER" in os.environ:  # local workers share the GPUs out
+            number = int(os.environ["UNFADING_WORKER"]) % torch.accelerator.device_count()
+            return torch.device(found.type, number)
+        return found or torch.device("cpu")
+    try:
+        device = torch.device(name)
+        torch.zeros(1, device=device)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).splitlines()[0].split(". ")[0]
+        raise InputError(f"Cannot use the device '{name}': {reason}. Try cpu or auto.") from None
+    return device
+
+
+def pick_precision(precision: Precision, device: "torch.device") -> str:
+    """`auto` takes bfloat16 only where the hardware computes it; emulation is slower."""
+    import torch
+
+    if precision != "auto":
+        return precision
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        has_instructions = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+        native = device.type == "cpu" and has_instructions()
+    return "bfloat16" if native else "float32"

@@ -1,0 +1,34 @@
+"""The errors a user can cause."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UnfadingError(Exception):
+    """Base of every error that Unfading raises on purpose."""
+
+
+class InputError(UnfadingError, ValueError):
+    """Bad data, settings or usage. The message names the cause."""
+
+
+class LearnerError(UnfadingError):
+    """A learner diverged or broke its contract."""
+
+
+def unknown_name(kind: str, name: str, valid: Iterable[str], where: str = "") -> InputError:
+    """An error for a misspelt name, which offers the nearest valid one."""
+    names = list(valid)
+    by_lower_case = {known.lower(): known for known in names}
+    nearest = get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.5)
+    message = f"Unknown {kind} '{name}'{where}."
+    if nearest:
+        message += f" Did you mean '{by_lower_case[nearest[0]]}'?"
+    return InputError(f"{message} Valid: {some_of(names, 30)}." if names else message)
+
+
+def some_of(names: Iterable[object], most: int = 5) -> str:
+    """A list short enough for a message."""
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest

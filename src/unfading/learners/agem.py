@@ -1,0 +1,49 @@
+"""A-GEM (Chaudhry et al., 2019)."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from unfading.contract import Lesson
+from unfading.learners.memory import MemoryLearner
+from unfading.training.gradients import gradients_of
+from unfading.training.plan import Batch, Plan, Rows
+
+
+class AGEM(MemoryLearner):
+    """Removes from each gradient the part that would raise the loss on stored rows.
+
+    On labels, as in IIRC, the task's loss covers its own classes and the stored rows' the old.
+    """
+
+    name = "agem"
+    custom_step = True
+    recipes: ClassVar = {"*": {"keep_epoch": "last"}, "imagenet": {"lr": 0.5}}
+
+    def plan(self, lesson: Lesson) -> Plan:
+        model, taught = self.model, self.taught(lesson)
+        old = slice(lesson.new_outputs.start or None)
+        # One class among several is chosen by comparing outputs, so all must be trained together.
+        own = slice(None) if self.settings.decision == "top" else taught
+
+        def loss(batch: Batch) -> Tensor:
+            return model.loss(model(batch.inputs)[:, own], batch.targets[:, own])
+
+        def transform(batch: Batch) -> None:
+            if stored := batch.aside:
+                on_stored = model.loss(model(stored.inputs)[:, old], stored.targets[:, old])
+                project(list(model.trainable().values()), gradients_of(on_stored, model))
+
+        rows, stored = Rows(lesson.x, lesson.y), self.memory.rows(lesson)
+        return Plan(rows, aside=stored, loss=loss, transform=transform)
+
+
+def project(weights: Sequence[Tensor], reference: Sequence[Tensor]) -> None:
+    """g − min(g·r, 0) / (r·r) · r, with no branch that would wait for the device."""
+    pairs = [(w.grad, r) for w, r in zip(weights, reference, strict=True) if w.grad is not None]
+    g, r = (torch.cat([part.flatten() for part in parts]) for parts in zip(*pairs, strict=True))
+    conflict = g.dot(r).clamp(max=0) / r.dot(r).clamp(min=torch.finfo(r.dtype).tiny)
+    for gradient, direction in pairs:
+        gradient -= conflict * direction

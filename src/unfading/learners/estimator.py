@@ -1,0 +1,170 @@
+"""Any scikit-learn estimator as a learner."""
+
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import PositiveInt
+
+from unfading import settings as base
+from unfading.contract import Array, Learner, Lesson, Privilege, Spec
+from unfading.errors import InputError, unknown_name
+from unfading.hashing import generator
+from unfading.images import Inputs
+from unfading.state import State, pack, unpack
+
+
+class Estimator(Learner):
+    """A scikit-learn estimator, updated by `partial_fit` or fitted again.
+
+    `update=refit` fits on all rows so far, and is an upper bound; `refit_latest` fits on the
+    newest task alone. `auto` takes `partial_fit` where there is one, else `refit`.
+    """
+
+    class Settings(base.Settings):
+        update: Literal["auto", "partial_fit", "refit", "refit_latest"] = "auto"
+        passes: PositiveInt = 5
+        parameters: Any = None
+
+    transient = ("template", "name", "fitted")
+
+    def __init__(self, estimator: Any, **settings: Any) -> None:
+        from sklearn.base import clone
+
+        vars(self)["name"] = type(estimator).__name__
+        self.template = clone(estimator)
+        known = estimator.get_params()
+        for key in settings.keys() - known.keys() - {"update", "passes"}:
+            raise unknown_name("setting", key, ["update", "passes", *known], f" of {self.name}")
+        own = {key: settings[key] for key in ("update", "passes") if key in settings}
+        self.template.set_params(**{key: settings[key] for key in settings.keys() - own.keys()})
+        super().__init__(**own, parameters=base.plain(self.template.get_params()))
+        self.given = _changed_parameters(self.template) | own
+        self.update = self.settings.update
+        if self.update == "auto":
+            self.update = "partial_fit" if hasattr(self.template, "partial_fit") else "refit"
+
+    @property
+    def privilege(self) -> Privilege | None:
+        return "all_rows" if self.update == "refit" else None
+
+    def check(self, spec: Spec) -> None:
+        from sklearn.base import is_classifier
+
+        if is_classifier(self.template) != (spec.target == "labels"):
+            wanted = "classifier" if spec.target == "labels" else "regressor"
+            raise InputError(f"This stream needs a {wanted}, and {self.name} is not one.")
+        if len(spec.input_shape) != 1:
+            raise InputError(f"{self.name} needs feature vectors. For images, add --backbone.")
+        if self.update == "partial_fit" and not hasattr(self.template, "partial_fit"):
+            raise InputError(f"{self.name} has no partial_fit. Use update=refit.")
+
+    def start(self, spec: Spec, seed: int) -> None:
+        super().start(spec, seed)
+        self.outputs = spec.outputs
+        self.fitted: list[Any] = []
+        self.rows: tuple[Array, Array] | None = None
+        self.steps = self.stored_rows = 0
+
+    def learn(self, lesson: Lesson) -> None:
+        x, y = np.asarray(lesson.x), lesson.y.reshape(len(lesson.y), -1)
+        self.outputs = y.shape[1]
+        if self.update == "partial_fit":
+            self._partial_fit(x, y)
+            return
+        if self.update == "refit" and self.rows and not lesson.cumulative:
+            earlier = np.pad(self.rows[1], ((0, 0), (0, y.shape[1] - self.rows[1].shape[1])))
+            x, y = np.concatenate([self.rows[0], x]), np.concatenate([earlier, y])
+        # The rows are kept in place of the estimator, which only a pickle could store.
+        self.rows = x, y
+        self.stored_rows = 0 if lesson.cumulative else len(y)
+        self._refit(x, y)
+
+    def _partial_fit(self, x: Array, y: Array) -> None:
+        """One estimator an output: `partial_fit` must know all classes from its first call."""
+        self.fitted += [self._fresh() for _ in range(len(self.fitted), self.outputs)]
+        options = {"classes": [False, True]} if self.spec.target == "labels" else {}
+        for _ in range(self.settings.passes):
+            order = generator(self.seed, "passes", self.steps).permutation(len(y))
+            for estimator, column in zip(self.fitted, y.T, strict=True):
+                estimator.partial_fit(x[order], column[order], **options)
+            self.steps += 1
+
+    def _refit(self, x: Array, y: Array) -> None:
+        if self.spec.target == "values":
+            self.fitted = [self._fresh().fit(x, column) for column in y.T]
+            return
+        self.label_sets, numbers = np.unique(y, axis=0, return_inverse=True)
+        self.fitted = [self._fresh().fit(x, numbers)] if len(self.label_sets) > 1 else []
+
+    def _fresh(self) -> Any:
+        from sklearn.base import clone
+
+        estimator = clone(self.template)
+        settings = estimator.get_params().items()
+        unseeded = [
+            key for key, value in settings if key.endswith("random_state") and value is None
+        ]
+        return estimator.set_params(**dict.fromkeys(unseeded, self.seed))
+
+    def predict(self, x: Inputs) -> Array:
+        if self.spec.target == "labels" and self.rows:
+            numbers = self.fitted[0].predict(x) if self.fitted else np.zeros(len(x), dtype=int)
+            return np.asarray(self.label_sets[numbers])
+        if not self.fitted:
+            return np.zeros((len(x), self.outputs))
+        if self.spec.single_label:
+            scores = np.column_stack([_confidence(estimator, x) for estimator in self.fitted])
+            return np.asarray(np.arange(self.outputs) == scores.argmax(axis=1)[:, None])
+        return np.column_stack([estimator.predict(x) for estimator in self.fitted])
+
+    def state(self) -> State:
+        # A fitted loss object is rebuilt by the next partial_fit.
+        fitted = [
+            {key: value for key, value in vars(each).items() if key != "_loss_function_"}
+            for each in (self.fitted if self.update == "partial_fit" else [])
+        ]
+        return pack(self.state_dict() | {"estimators": fitted})
+
+    def restore(self, state: State) -> None:
+        saved = unpack(state)
+        for attributes in saved.pop("estimators"):
+            self.fitted.append(self._fresh())
+            vars(self.fitted[-1]).update(attributes)
+        self.load_state_dict(saved)
+        if self.rows:
+            self._refit(*self.rows)
+
+
+def _confidence(estimator: Any, x: Inputs) -> Any:
+    if hasattr(estimator, "decision_function"):
+        return estimator.decision_function(x)
+    return estimator.predict_proba(x)[:, 1]
+
+
+def _changed_parameters(estimator: Any) -> dict[str, Any]:
+    import inspect
+
+    declared = inspect.signature(type(estimator).__init__).parameters
+    return {
+        key: value
+        for key, value in estimator.get_params(deep=False).items()
+        if key in declared and repr(value) != repr(declared[key].default)
+    }
+
+
+def is_estimator(candidate: object) -> bool:
+    return all(hasattr(candidate, name) for name in ("fit", "predict", "get_params"))
+
+
+def as_learner(candidate: Any) -> Learner:
+    if isinstance(candidate, Learner):
+        return candidate
+    if isinstance(candidate, type):
+        raise InputError(f"Give an instance, {candidate.__name__}(), and not the class.")
+    if is_estimator(candidate):
+        return Estimator(candidate)
+    advice = " Wrap it: Naive(network=module)." if hasattr(candidate, "forward") else ""
+    raise InputError(
+        f"A {type(candidate).__name__} is neither an unfading.Learner nor a scikit-learn "
+        f"estimator.{advice}"
+    )

@@ -1,0 +1,48 @@
+"""iCaRL (Rebuffi et al., 2017), in the two multi-label forms of the IIRC paper."""
+
+from typing import ClassVar
+
+import numpy as np
+import torch
+
+from unfading.contract import Lesson
+from unfading.learners.exemplars import ExemplarLearner
+from unfading.training.heads import CosineHead
+from unfading.training.plan import Batch, Plan, Rows
+
+
+class ICaRLCNN(ExemplarLearner):
+    """Trains old outputs toward the previous model's, on new rows and on exemplars."""
+
+    name = "icarl-cnn"
+    recipes: ClassVar = {"*": {"keep_epoch": "last"}, "imagenet": {"lr": 0.5}}
+
+    def plan(self, lesson: Lesson) -> Plan:
+        model, teacher, stored = self.model, self.teacher(), self.memory.rows(lesson)
+        labels, old = self.labels(lesson.y), lesson.new_outputs.start
+        # Labels win over the teacher for an old class that is taught again, and on the rows of a
+        # class whose parent HCV found.
+        trusted = lesson.y[:, :old].any(axis=0) | (labels != lesson.y).any(axis=1, keepdims=True)
+        trusted = np.pad(trusted, ((0, len(stored or ())), (0, 0)))
+        is_trusted = torch.tensor(trusted, device=model.device)
+
+        def loss(batch: Batch) -> torch.Tensor:
+            targets = batch.targets.clone()
+            if teacher is not None:
+                before = teacher(batch.inputs).sigmoid()
+                targets[:, :old] = torch.where(is_trusted[batch.rows], targets[:, :old], before)
+            return model.loss(model(batch.inputs), targets)
+
+        return Plan(Rows(lesson.x, labels), replayed=stored, loss=loss)
+
+
+class ICaRLNorm(ICaRLCNN):
+    """iCaRL with a cosine head, whose scale starts again from 1 with each task."""
+
+    name = "icarl-norm"
+    recipes: ClassVar = {"*": {"keep_epoch": "last", "head": "cosine"}}
+
+    def prepare(self, lesson: Lesson) -> None:
+        super().prepare(lesson)
+        if isinstance(self.model.head, CosineHead):
+            self.model.head.sigma.detach().fill_(1.0)

@@ -1,0 +1,77 @@
+"""LUCIR (Hou et al., 2019), in the multi-label form of the IIRC paper."""
+
+import math
+from typing import ClassVar, Literal
+
+import numpy as np
+import torch
+from pydantic import NonNegativeFloat
+from torch import Tensor
+from torch.nn import functional
+
+from unfading.contract import Lesson
+from unfading.learners.exemplars import ExemplarLearner, ExemplarSettings
+from unfading.training.plan import Batch, Plan, Rows
+
+IMPRINT_ROWS, HARD_NEGATIVES = 1000, 2
+
+
+class LUCIR(ExemplarLearner):
+    """Freezes old class rows, keeps features near the old ones, and ranks exemplars by a margin.
+
+    loss + strength·√(old classes / new classes)·(1 − cos(feature, previous feature))
+         + max(0, margin − cos(own class) + cos(new class)), on exemplars.
+    """
+
+    class Settings(ExemplarSettings):
+        head: Literal["cosine"] = "cosine"
+        strength: NonNegativeFloat = 5.0
+        margin: NonNegativeFloat = 0.5
+
+    name = "lucir"
+    recipes: ClassVar = {"*": {"keep_epoch": "last"}}
+
+    def prepare(self, lesson: Lesson) -> None:
+        super().prepare(lesson)
+        *old, new = (block.detach() for block in self.model.growing_head.weights)
+        if not old or not lesson.new_outputs:
+            return
+        length = torch.cat(old).norm(dim=1).mean()
+        for row, output in zip(new, lesson.new_outputs, strict=True):
+            if len(pool := np.flatnonzero(lesson.y[:, output])[:IMPRINT_ROWS]):
+                mean = torch.from_numpy(self.unit_features(lesson, pool).mean(axis=0))
+                row.copy_(functional.normalize(mean, dim=0).to(row) * length)
+
+    def plan(self, lesson: Lesson) -> Plan:
+        model, teacher, stored = self.model, self.teacher(), self.memory.rows(lesson)
+        old, new = lesson.new_outputs.start, len(lesson.new_outputs)
+        blocks = list(model.growing_head.weights)
+        for block in blocks:
+            block.requires_grad_(block is blocks[-1] or not new)
+        strength = self.settings.strength * math.sqrt(old / max(new, 1))
+        stored_class = np.append(np.full(len(lesson.y), -1), self.memory.columns.get("group", []))
+        own_class = torch.tensor(stored_class, dtype=torch.int64, device=model.device)
+
+        def loss(batch: Batch) -> Tensor:
+            features = model.features(batch.inputs)
+            logits = model.head(features)
+            total = model.loss(logits, batch.targets)
+            if teacher is not None:
+                kept = functional.cosine_similarity(features, teacher.features(batch.inputs))
+                total = total + strength * (1 - kept).mean()
+            if teacher is not None and new:
+                cosines = logits / model.head.get_parameter("sigma").detach()
+                total = total + ranking(cosines, own_class[batch.rows], old, self.settings.margin)
+            return total
+
+        replayed = stored and Rows(stored.x, self.labels(stored.y))
+        return Plan(Rows(lesson.x, self.labels(lesson.y)), replayed=replayed, loss=loss)
+
+
+def ranking(cosines: Tensor, own_class: Tensor, old: int, margin: float) -> Tensor:
+    """The mean hinge over exemplars and their two highest new classes. Other rows have class -1."""
+    own = cosines.gather(1, own_class.clamp(min=0)[:, None])
+    rivals = cosines[:, old:].topk(min(HARD_NEGATIVES, cosines.shape[1] - old)).values
+    is_exemplar = own_class >= 0
+    hinge = (margin - own + rivals).relu().mean(dim=1)
+    return (hinge * is_exemplar).sum() / is_exemplar.sum().clamp(min=1)

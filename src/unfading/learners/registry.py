@@ -1,0 +1,77 @@
+"""Methods by name. A new one is a file here and a line in METHODS."""
+
+import inspect
+from importlib import import_module
+from typing import Any
+
+from unfading.contract import Learner
+from unfading.errors import InputError, unknown_name
+from unfading.learners.estimator import Estimator, is_estimator
+from unfading.settings import parse_settings
+from unfading.usercode import load_object
+
+METHODS = {
+    "naive": "naive.Naive",
+    "ewc": "ewc.EWC",
+    "si": "si.SI",
+    "mas": "mas.MAS",
+    "lwf": "lwf.LwF",
+    "replay": "replay.Replay",
+    "der": "der.DER",
+    "agem": "agem.AGEM",
+    "icarl-cnn": "icarl.ICaRLCNN",
+    "icarl-norm": "icarl.ICaRLNorm",
+    "lucir": "lucir.LUCIR",
+    "ncm": "ncm.NCM",
+    "ranpac": "ranpac.RanPAC",
+    "ridge": "ridge.Ridge",
+    "lineage": "lineage.Lineage",
+    "joint": "joint.Joint",
+}
+ALIASES = {"finetune": "naive", "er": "replay"}
+
+
+def split_method(text: str) -> tuple[str, dict[str, Any]]:
+    """`replay:keep=64` or `file.py::Class:rate=2`, as a name and its settings."""
+    # A path may hold a colon, and so may a setting: the settings start at the last before an "=".
+    head = text.partition("=")[0] if "=" in text else text
+    source, separator, _ = head.rpartition("::")
+    name, _, settings = text[len(source + separator) :].partition(":")
+    name = source + separator + name.strip()
+    return ALIASES.get(name, name), parse_settings(settings)
+
+
+def method_class(name: str) -> Any:
+    if "::" in name:
+        return load_object(name)
+    name = ALIASES.get(name, name)
+    if name.endswith(".py"):
+        raise InputError(f"Name the class too: {name}::Class.")
+    if name not in METHODS:
+        raise unknown_name("method", name, [*METHODS, *ALIASES])
+    module, _, class_name = METHODS[name].partition(".")
+    return getattr(import_module(f"unfading.learners.{module}"), class_name)
+
+
+def make(method: str, /, **settings: Any) -> Learner:
+    """A learner from its command-line spelling, such as `make("replay:keep=64")`."""
+    name, spelled = split_method(method)
+    settings = spelled | settings
+    found = method_class(name)
+    if is_estimator(found) and not (isinstance(found, type) and issubclass(found, Learner)):
+        return Estimator(found() if isinstance(found, type) else found, **settings)
+    if not (isinstance(found, type) and issubclass(found, Learner)):
+        advice = f" For a network, use -m naive:network={name}." * hasattr(found, "forward")
+        raise InputError(f"{name} is not a subclass of unfading.Learner.{advice}")
+    for needed in ("learn", "predict"):
+        if getattr(found, needed) is getattr(Learner, needed):
+            raise InputError(f"{name} has no {needed} method.")
+    signature = inspect.signature(found.__init__)
+    try:
+        signature.bind(None, **settings)
+    except TypeError as error:
+        accepted = list(signature.parameters)[1:]
+        for key in settings.keys() - set(accepted):
+            raise unknown_name("setting", key, accepted, f" of {found.name}") from None
+        raise InputError(f"Cannot make {name}: {error}.") from None
+    return found(**settings)

@@ -1,0 +1,47 @@
+"""A checked download into the cache."""
+
+from pathlib import Path
+
+from filelock import FileLock
+
+from unfading.errors import InputError
+from unfading.files import cache_folder, writable_folder
+from unfading.progress import chore
+
+
+class _Bar:
+    """The part of tqdm's interface that pooch calls."""
+
+    def __init__(self, what: str) -> None:
+        self.what, self.done, self.total = what, 0, 0
+
+    def update(self, size: int) -> None:
+        self.done += size
+        chore(self.what, min(self.done, self.total), self.total)
+
+    def reset(self) -> None:
+        self.done = 0
+
+    def close(self) -> None:
+        pass
+
+
+def download(url: str, checksum: str, folder_name: str) -> Path:
+    """Only a whole file with the right checksum gets its final name."""
+    import pooch
+
+    name = url.rpartition("/")[2]
+    folder = writable_folder(cache_folder(folder_name))
+    pooch.get_logger().setLevel("WARNING")
+    fetch = pooch.HTTPDownloader(
+        progressbar=_Bar(f"Downloading {name}"), chunk_size=2**18, timeout=30
+    )
+    advice = f"Fetch {url} yourself, and put it in {folder} or give its path with --data."
+    try:
+        with FileLock(folder.with_suffix(".lock")):
+            return Path(pooch.retrieve(url, checksum, name, folder, downloader=fetch))
+    except OSError as error:
+        reason = error.strerror or type(error).__name__
+        raise InputError(f"Cannot download {name} ({reason}). {advice}") from None
+    except ValueError:
+        raise InputError(f"The download of {name} has the wrong checksum. {advice}") from None

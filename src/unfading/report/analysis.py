@@ -1,0 +1,214 @@
+"""Runs grouped by stream and method, ranked and compared."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from unfading.contract import Array
+from unfading.errors import unknown_name
+from unfading.metrics.paired import ALPHA, Difference, holm, paired_difference
+from unfading.result import Result, Results
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """One method's runs on one stream."""
+
+    label: str
+    runs: list[Result]
+
+    @property
+    def name(self) -> str:
+        return self.label + " †" * self.upper_bound
+
+    @property
+    def upper_bound(self) -> bool:
+        return self.runs[0].upper_bound
+
+    @cached_property
+    def ok(self) -> list[Result]:
+        return [run for run in self.runs if run.status == "ok"]
+
+    def values(self, key: str) -> Array:
+        """A metric or a cost, for each run that has it."""
+        found = ((run.metrics | run.cost).get(key) for run in self.ok)
+        return np.array([value for value in found if value is not None], dtype=float)
+
+    def mean(self, key: str) -> float | None:
+        return float(values.mean()) if len(values := self.values(key)) else None
+
+    def stacked(self, pick: Any) -> Array:
+        """One row for each run. Runs of another length than the first are left out."""
+        rows = [np.array(pick(run), dtype=float) for run in self.ok]
+        return np.array([row for row in rows if row.shape == rows[0].shape])
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`first` minus `second`. `adjusted` is the p-value after Holm's correction."""
+
+    first: Group
+    second: Group
+    difference: Difference
+    adjusted: float | None
+    family: int
+
+    @property
+    def is_established(self) -> bool:
+        return self.adjusted is not None and self.adjusted < ALPHA
+
+
+@dataclass(frozen=True, eq=False)
+class Section:
+    """The methods on one stream, best first. Upper bounds come last."""
+
+    stream: str
+    groups: list[Group]
+    baseline: Group | None
+
+    @property
+    def first_run(self) -> Result:
+        return next((g.ok[0] for g in self.groups if g.ok), self.groups[0].runs[0])
+
+    @property
+    def on_labels(self) -> bool:
+        return self.first_run.score == "pw_js"
+
+    @property
+    def headline(self) -> str:
+        return headline(self.first_run)
+
+    @property
+    def ranked(self) -> list[Group]:
+        return [group for group in self.groups if group.mean(self.headline) is not None]
+
+    @cached_property
+    def seeds(self) -> list[int]:
+        return sorted({run.seed for group in self.groups for run in group.runs})
+
+    @cached_property
+    def data_versions(self) -> int:
+        return len({run.provenance.get("data") for group in self.groups for run in group.runs})
+
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        """Each method against the baseline; without one, all pairs, as the winner was not foreseen."""
+        pairs = list(combinations(self.ranked, 2))
+        if self.baseline:
+            pairs = [(group, self.baseline) for group in self.ranked if group is not self.baseline]
+        found = [(a, b, d) for a, b in pairs if (d := self._difference(a, b))]
+        p_values = [d.p_value for _, _, d in found if d.p_value is not None]
+        adjusted = iter(holm(p_values))
+        return [
+            Comparison(a, b, d, None if d.p_value is None else next(adjusted), len(p_values))
+            for a, b, d in found
+        ]
+
+    def _difference(self, first: Group, second: Group) -> Difference | None:
+        a, b = (
+            {
+                (run.seed, run.provenance.get("data", "")): run.metrics.get(self.headline)
+                for run in group.ok
+            }
+            for group in (first, second)
+        )
+        shared = [key for key in a if a[key] is not None and b.get(key) is not None]
+        if not shared:
+            return None
+        # Seeds that land on the same data repeat one task order, and are averaged first.
+        groups = [data for _, data in shared] if self.data_versions > 1 else None
+        scores = (np.array([side[key] for key in shared]) for side in (a, b))
+        return paired_difference(*scores, groups=groups)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """One setting's values, and for each line of the figure its group at each value."""
+
+    key: str
+    subject: str
+    lines: dict[str, list[tuple[Any, Group]]]
+
+
+@dataclass(frozen=True)
+class Chapter:
+    """One experiment."""
+
+    title: str
+    sections: list[Section]
+
+    @property
+    def sweeps(self) -> list[Sweep]:
+        found = []
+        for name in dict.fromkeys(section.first_run.stream for section in self.sections):
+            alike = [section for section in self.sections if section.first_run.stream == name]
+            if key := _only_difference([section.first_run.stream_settings for section in alike]):
+                lines: dict[str, list[tuple[Any, Group]]] = {}
+                for section, group in ((s, g) for s in alike for g in s.ranked):
+                    lines.setdefault(group.name, []).append(
+                        (section.first_run.stream_settings.get(key), group)
+                    )
+                found.append(Sweep(key, name, lines))
+        for section in self.sections:
+            by_key: dict[str, dict[str, list[tuple[Any, Group]]]] = {}
+            for method in dict.fromkeys(group.runs[0].method for group in section.ranked):
+                groups = [group for group in section.ranked if group.runs[0].method == method]
+                if key := _only_difference([group.ok[0].method_settings for group in groups]):
+                    by_key.setdefault(key, {})[method] = [
+                        (g.ok[0].method_settings[key], g) for g in groups
+                    ]
+            found += [Sweep(key, section.stream, lines) for key, lines in by_key.items()]
+        return found
+
+
+def headline(run: Result) -> str:
+    """The metric that ranks: ACC, or the one score of predictions without stages."""
+    return run.score if run.score in run.metrics else "acc"
+
+
+def _only_difference(settings: list[dict[str, Any]]) -> str | None:
+    keys = [
+        key for key in settings[0] if any(each.get(key) != settings[0][key] for each in settings)
+    ]
+    return keys[0] if len(keys) == 1 else None
+
+
+def analyse(results: Results, baseline: str | None = None) -> list[Chapter]:
+    names = dict.fromkeys(name for run in results.runs for name in (run.label, run.method))
+    if baseline and baseline not in names:
+        raise unknown_name("baseline", baseline, names)
+    chapters = []
+    for outline in results.about.get("experiments") or [{}]:
+        wanted = {
+            part: set(outline[part]) for part in ("keys", "streams", "methods") if part in outline
+        }
+        streams: dict[str, dict[str, list[Result]]] = {}
+        for run in results.runs:
+            has = {
+                "keys": run.provenance.get("key"),
+                "streams": run.stream_label,
+                "methods": run.label,
+            }
+            if all(has[part] in allowed for part, allowed in wanted.items()):
+                streams.setdefault(run.stream_label or run.stream, {}).setdefault(
+                    run.label, []
+                ).append(run)
+        reference = baseline or outline.get("baseline")
+        sections = [_section(stream, methods, reference) for stream, methods in streams.items()]
+        chapters.append(Chapter(outline.get("title", ""), sections))
+    return chapters
+
+
+def _section(stream: str, methods: dict[str, list[Result]], baseline: str | None) -> Section:
+    def rank(group: Group) -> tuple[bool, bool, float]:
+        mean = group.mean(headline(group.ok[0])) if group.ok else None
+        return mean is None, group.upper_bound, -(mean or 0)
+
+    groups = sorted((Group(label, runs) for label, runs in methods.items()), key=rank)
+    named = [g for g in groups if g.label == baseline] or [
+        g for g in groups if g.runs[0].method == baseline
+    ]
+    return Section(stream, groups, named[0] if named else None)

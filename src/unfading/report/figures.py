@@ -1,0 +1,263 @@
+"""The report's figures, drawn without pyplot, so no display or global state is involved."""
+
+import csv
+import math
+import textwrap
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import resources
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+
+from unfading.contract import Array
+from unfading.metrics.mistakes import MISTAKES
+from unfading.report.analysis import Group, Section, Sweep
+from unfading.report.sentences import headline_name, size
+from unfading.text import printable
+
+# Okabe and Ito's colours, with markers and dashes so that none has to carry the meaning alone.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MARKERS, DASHES = "osD^vP*X<>ph", ("-", "--", "-.")
+HEAT_COLOURS = "cividis"
+WIDTH = 5.6
+STYLE: Any = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "font.size": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "unfading",
+    "pdf.fonttype": 42,
+}
+PAPER_FIGURES = {
+    "iirc-cifar": "cifar_pwjs",
+    "iirc-imagenet-lite": "imagenet_lite_pwjs",
+    "iirc-imagenet-full": "imagenet_full_pwjs",
+}
+
+
+@contextmanager
+def figure_style() -> Iterator[None]:
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message="Glyph .* missing")
+        yield
+
+
+def _label(text: str, width: int = 30) -> str:
+    lines = textwrap.wrap(printable(text).replace(",", ", "), width, max_lines=3, placeholder="…")
+    return " " + "\n".join(lines)  # a legend hides labels that start with an underscore
+
+
+def _look(number: int) -> dict[str, Any]:
+    colour, turn = COLOURS[number % len(COLOURS)], number // len(COLOURS)
+    return {
+        "color": colour,
+        "marker": MARKERS[number % len(MARKERS)],
+        "linestyle": DASHES[turn % 3],
+    }
+
+
+def _canvas(height: float, legend_entries: int = 0) -> tuple[Figure, Axes]:
+    figure = Figure(
+        figsize=(WIDTH, height + 0.24 * math.ceil(legend_entries / 2)), layout="constrained"
+    )
+    return figure, figure.subplots()
+
+
+def _legend(figure: Figure, axes: Axes) -> None:
+    figure.legend(
+        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=2, fontsize=8.5
+    )
+
+
+def _score_axis(axes: Axes, which: str, title: str) -> None:
+    """R² has no floor, so a long lower tail is compressed."""
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    low, high = axis.get_data_interval()
+    if low < -3:
+        getattr(axes, f"set_{which}scale")("symlog", linthresh=1, linscale=1.5)
+        getattr(axes, f"set_{which}lim")(1.3 * low, max(1.1, high))
+        title += " (logarithmic below −1)"
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_label_text(title)
+    axis.grid(alpha=0.25)
+
+
+def _task_axis(axes: Axes, names: Sequence[str]) -> None:
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda i, _: _task_name(names, i)))
+    if max(map(len, names)) > 4:
+        axes.tick_params(axis="x", labelrotation=40)
+
+
+def _task_name(names: Sequence[str], position: float) -> str:
+    return (
+        printable(names[int(position)])[:14]
+        if 0 <= position < len(names) and position % 1 == 0
+        else ""
+    )
+
+
+def curves(section: Section) -> Figure:
+    figure, axes = _canvas(3.1, len(section.ranked))
+    for number, group in enumerate(section.ranked):
+        runs = group.stacked(lambda run: run.curve)
+        mean, steps, look = runs.mean(axis=0), np.arange(runs.shape[1]), _look(number)
+        every = 1 if np.isnan(mean).any() else max(len(mean) // 20, 1)
+        axes.plot(steps, mean, label=_label(group.name), markersize=4, markevery=every, **look)
+        if len(runs) > 1:
+            axes.fill_between(
+                steps, runs.min(axis=0), runs.max(axis=0), color=look["color"], alpha=0.12, lw=0
+            )
+    axes.set_xlabel("after task")
+    _task_axis(axes, section.first_run.tasks)
+    _score_axis(axes, "y", "pw-JS so far" if section.on_labels else "mean R² so far")
+    _legend(figure, axes)
+    return figure
+
+
+def _method_rows(section: Section) -> tuple[Figure, Axes]:
+    labels = [_label(group.name, 24) for group in section.ranked]
+    lines = max(label.count("\n") + 1 for label in labels)
+    figure, axes = _canvas(0.9 + (0.18 + 0.14 * lines) * len(labels))
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set_ylim(len(labels) - 0.5, -0.5)
+    return figure, axes
+
+
+def seed_dots(section: Section) -> Figure:
+    figure, axes = _method_rows(section)
+    for number, group in enumerate(section.ranked):
+        scores = group.values(section.headline)
+        offsets = np.linspace(-0.22, 0.22, len(scores)) if len(scores) > 1 else np.zeros(1)
+        axes.plot(
+            scores, number + offsets, "o", color=_look(number)["color"], alpha=0.65, markersize=4
+        )
+        axes.plot(scores.mean(), number, "|", color="black", markersize=17)
+    _score_axis(axes, "x", headline_name(section))
+    return figure
+
+
+def against_cost(section: Section, cost: str) -> Figure:
+    figure, axes = _canvas(2.8, len(section.ranked))
+    for number, group in enumerate(section.ranked):
+        if spent := group.mean(cost):
+            look = _look(number) | {"linestyle": "none"}
+            axes.plot(
+                [spent],
+                [group.mean(section.headline) or 0],
+                label=_label(group.name),
+                markersize=7,
+                **look,
+            )
+    low, high = axes.xaxis.get_data_interval()
+    axes.set_xscale("log")
+    axes.set_xlim(10 ** math.floor(math.log10(low / 1.1)), 10 ** math.ceil(math.log10(high * 1.1)))
+    is_size = cost == "state_bytes"
+    axes.xaxis.set_major_formatter(
+        FuncFormatter(lambda x, _: size(x).replace(".0", "") if is_size else f"{x:g}")
+    )
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.set_xlabel("state, stored rows included" if is_size else "seconds of training")
+    _score_axis(axes, "y", headline_name(section))
+    _legend(figure, axes)
+    return figure
+
+
+def mean_matrix(group: Group) -> Array:
+    return np.asarray(group.stacked(lambda run: run.matrix).mean(axis=0))
+
+
+def heat_maps(section: Section) -> Figure:
+    groups, names = section.ranked, section.first_run.tasks
+    across = min(len(groups), 3)
+    down = math.ceil(len(groups) / across)
+    figure = Figure(figsize=(2.6 * across + 1, 2.7 * down + 0.3), layout="constrained")
+    for number, group in enumerate(groups):
+        axes = figure.add_subplot(down, across, number + 1)
+        image = axes.imshow(
+            mean_matrix(group), HEAT_COLOURS, vmin=0, vmax=1, interpolation="nearest"
+        )
+        axes.set_title(_label(group.name), fontsize=9)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator(5, integer=True))
+    figure.supxlabel(f"task scored, of {len(names)}", fontsize=9.5)
+    figure.supylabel("after task", fontsize=9.5)
+    title = "pw-JS" if section.on_labels else "R², with colours clamped at 0"
+    figure.colorbar(image, ax=figure.axes, label=title, shrink=min(0.9, 1.6 / down))
+    return figure
+
+
+def mistakes(section: Section) -> Figure:
+    figure, axes = _method_rows(section)
+    figure.set_figheight(figure.get_figheight() + 0.6)
+    for number, kind in enumerate(MISTAKES):
+        shares = [
+            np.mean([run.label_scores["curves"][kind][-1] for run in g.ok]) for g in section.ranked
+        ]
+        rows = np.arange(len(shares)) + (number - 2) * 0.09
+        axes.plot(
+            shares, rows, label=kind.replace("_", " "), **_look(number) | {"linestyle": "none"}
+        )
+    for boundary in range(1, len(section.ranked)):
+        axes.axhline(boundary - 0.5, color="0.88", lw=0.8)
+    axes.set_xlim(-0.03, 1.03)
+    _score_axis(axes, "x", "share of test rows after the last task")
+    _legend(figure, axes)
+    return figure
+
+
+def paper_curves(section: Section) -> Figure:
+    text = (resources.files("unfading.report") / "iirc-published.csv").read_text(encoding="utf-8")
+    lines: dict[str, dict[int, float]] = {}
+    for row in csv.DictReader(text.splitlines()):
+        if row["figure"] == PAPER_FIGURES[section.first_run.stream]:
+            lines.setdefault(row["method"], {})[int(row["task"])] = float(row["value"])
+    figure, axes = _canvas(3.1, len(lines))
+    for number, (method, points) in enumerate(lines.items()):
+        name = method + " †" * ("joint" in method)
+        axes.plot(list(points), list(points.values()), label=name, markersize=4, **_look(number))
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
+    axes.set_xlabel("after task")
+    _score_axis(axes, "y", "published pw-JS")
+    _legend(figure, axes)
+    return figure
+
+
+def sweep_figure(sweep: Sweep, metric: str) -> Figure:
+    figure, axes = _canvas(2.8, len(sweep.lines))
+    values = [value for line in sweep.lines.values() for value, _ in line]
+    is_numeric = all(
+        isinstance(value, int | float) and not isinstance(value, bool) for value in values
+    )
+    names = list(dict.fromkeys(map(str, values)))
+    for number, (name, line) in enumerate(sweep.lines.items()):
+        scored = [(v if is_numeric else names.index(str(v)), g.values(metric)) for v, g in line]
+        points = sorted(
+            (x, s.mean(), s.mean() - s.min(), s.max() - s.mean()) for x, s in scored if len(s)
+        )
+        x, mean, below, above = np.array(points).reshape(-1, 4).T
+        look = _look(number) | ({} if is_numeric else {"linestyle": "none"})
+        x = x if is_numeric else x + 0.06 * (number - (len(sweep.lines) - 1) / 2)
+        axes.errorbar(
+            x, mean, np.abs([below, above]), label=_label(name), capsize=2, elinewidth=0.7, **look
+        )
+    if is_numeric and min(values) > 0 and max(values) / min(values) > 15:
+        axes.set_xscale("log")
+        axes.minorticks_off()
+    ticks = sorted(set(values))[:: len(names) // 9 + 1] if is_numeric else range(len(names))
+    axes.set_xticks(
+        ticks, [f"{tick:g}" for tick in ticks] if is_numeric else [_label(n, 14) for n in names]
+    )
+    axes.set_xlabel(printable(sweep.key))
+    _score_axis(axes, "y", metric.upper())
+    _legend(figure, axes)
+    return figure

@@ -1,0 +1,248 @@
+"""report.html: one file that needs no network, with its figures and tables beside it."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib import resources
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.image import imsave
+
+from unfading.files import replacing, writable_folder, write_text
+from unfading.report import figures, sentences
+from unfading.report.analysis import Chapter, Group, Section, analyse
+from unfading.report.tables import Table, comparison_table, matrix_csv, run_table, score_table
+from unfading.result import Result, Results
+from unfading.settings import spell
+from unfading.text import file_name, printable
+
+# Larger matrices are drawn as pictures, and their numbers go to a CSV file.
+MOST_NUMBERED_TASKS = 24
+# With more streams than this in one experiment, its sweep figures stand for theirs.
+MOST_STREAMS_WITH_FIGURES = 3
+
+
+def write_report(
+    results: Results | Sequence[Result], folder: str | Path, baseline: str | None = None
+) -> Path:
+    """Write report.html, figures/ (PDF, PNG) and tables/ (CSV, Markdown, LaTeX) into `folder`."""
+    results = results if isinstance(results, Results) else Results(list(results))
+    chapters = analyse(results, baseline)
+    files = _Files(writable_folder(folder))
+    with figures.figure_style():
+        shown = [_chapter(chapter, files) for chapter in chapters]
+    sections = [section for chapter in chapters for section in chapter.sections]
+    files.write("tables/runs.csv", run_table(sections).csv().encode())
+    files.remove_outdated()
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    template = (resources.files("unfading.report") / "page.html").read_text(encoding="utf-8")
+    title = results.about.get("title") or " and ".join(
+        dict.fromkeys(s.stream for s in sections[:2])
+    )
+    provenance = sections[0].first_run.provenance
+    page = environment.from_string(template).render(
+        title=title,
+        chapters=shown,
+        about=results.about,
+        provenance=provenance,
+        spell=spell,
+        number=sentences.number,
+    )
+    write_text(files.folder / "report.html", page)
+    return files.folder / "report.html"
+
+
+@dataclass
+class _Files:
+    """Remembers what it wrote, so that the next report removes that and nothing else."""
+
+    folder: Path
+    written: list[str] = field(default_factory=list)
+
+    def name(self, title: str) -> str:
+        stem, taken = (
+            file_name(title).replace(".", "_"),
+            {Path(each).stem.lower() for each in self.written},
+        )
+        return next(
+            n for i in count(1) if (n := f"{stem}-{i}" if i > 1 else stem).lower() not in taken
+        )
+
+    def write(self, name: str, content: bytes) -> None:
+        writable_folder((self.folder / name).parent)
+        with replacing(self.folder / name) as temporary:
+            temporary.write_bytes(content)
+        self.written.append(name)
+
+    def table(self, title: str, table: Table) -> dict[str, Any]:
+        name = self.name(title)
+        for suffix, text in (
+            ("csv", table.csv()),
+            ("md", table.markdown()),
+            ("tex", table.latex()),
+        ):
+            self.write(f"tables/{name}.{suffix}", text.encode(errors="replace"))
+        return {"table": table, "file": name}
+
+    def figure(self, title: str, figure: Figure, caption: str) -> dict[str, str]:
+        name, drawn = self.name(title), {}
+        for kind in ("svg", "pdf", "png"):
+            drawn[kind] = io.BytesIO()
+            figure.savefig(drawn[kind], format=kind, dpi=150)
+            figure.set_layout_engine("none")  # laid out once is enough
+        for kind in ("pdf", "png"):
+            self.write(f"figures/{name}.{kind}", drawn[kind].getvalue())
+        return {"source": _embedded("svg+xml", drawn["svg"]), "caption": caption, "file": name}
+
+    def remove_outdated(self) -> None:
+        listing = self.folder / ".report-files"
+        earlier = listing.read_text(encoding="utf-8").split() if listing.is_file() else []
+        for path in (*self.folder.glob("tables/*"), *self.folder.glob("figures/*")):
+            if (name := f"{path.parent.name}/{path.name}") in earlier and name not in self.written:
+                path.unlink()
+        write_text(listing, "\n".join(self.written))
+
+
+def _embedded(kind: str, content: io.BytesIO) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+
+
+def _chapter(chapter: Chapter, files: _Files) -> dict[str, Any]:
+    sweeps = [
+        files.figure(
+            f"{chapter.title} {sweep.key} {metric}",
+            figures.sweep_figure(sweep, metric),
+            f"{metric.upper()} against {sweep.key}, on {sweep.subject}. Bars span the seeds.",
+        )
+        for sweep in chapter.sweeps
+        for metric in ("acc", "bwt")
+    ]
+    streams = len(chapter.sections)
+    is_brief = bool(sweeps) and (
+        streams > MOST_STREAMS_WITH_FIGURES or (streams > 1 and bool(chapter.title))
+    )
+    sections = [_section(section, chapter.title, files, is_brief) for section in chapter.sections]
+    overview = (
+        files.table(f"{chapter.title} overview", score_table(chapter.sections))
+        if is_brief
+        else None
+    )
+    return {"title": chapter.title, "sweeps": sweeps, "sections": sections, "overview": overview}
+
+
+def _section(section: Section, chapter: str, files: _Files, is_brief: bool) -> dict[str, Any]:
+    title = f"{chapter} {section.stream}"[-48:] if is_brief or not chapter else chapter[:48]
+    has_stages = bool(section.ranked and section.first_run.matrix)
+    shown = {
+        "stream": section.stream,
+        "findings": sentences.findings(section),
+        "caveats": sentences.caveats(section),
+        "problems": sentences.problems(section),
+        "scores": files.table(f"{title} scores", score_table([section])),
+        "comparisons": section.comparisons
+        and files.table(f"{title} comparisons", comparison_table(section.comparisons)),
+        "metric": sentences.headline_name(section),
+        "on_labels": section.on_labels,
+        "matrices": [_matrix(group, title, files) for group in section.ranked]
+        if has_stages
+        else [],
+        "figures": _figures(section, title, files) if has_stages and not is_brief else [],
+        "hierarchies": [
+            _hierarchy(g) for g in section.ranked if "hierarchy" in g.ok[0].diagnostics
+        ],
+        "stream_settings": section.first_run.stream_settings,
+        "method_settings": {
+            g.label: g.runs[0].method_settings for g in section.groups if g.runs[0].method_settings
+        },
+        "seeds": section.seeds,
+    }
+    if has_stages and not is_brief:
+        shown["matrix_file"] = files.figure(f"{title} matrices", figures.heat_maps(section), "")[
+            "file"
+        ]
+    return shown
+
+
+def _figures(section: Section, title: str, files: _Files) -> list[dict[str, str]]:
+    run, has_seeds = section.first_run, len(section.seeds) > 1
+    band = " The band spans the seeds." * has_seeds
+    drawn = [("curves", figures.curves(section), f"The score on all tasks so far.{band}")]
+    is_as_published = not run.pretrained and run.stream_settings.get("order") == "official"
+    if run.stream in figures.PAPER_FIGURES and is_as_published:
+        credit = "Abdelsalam et al. (2021): the full schedule, mean over orders. Model-read from their plots."
+        drawn.append(("paper", figures.paper_curves(section), credit))
+    if has_seeds:
+        drawn.append(
+            ("seeds", figures.seed_dots(section), "Each dot is a seed, and the bar is the mean.")
+        )
+    if section.on_labels:
+        drawn.append(
+            (
+                "errors",
+                figures.mistakes(section),
+                "Where the errors are. A row can have several kinds.",
+            )
+        )
+    for cost, name in (("state_bytes", "memory"), ("train_seconds", "time")):
+        if any(group.mean(cost) for group in section.ranked):
+            drawn.append((name, figures.against_cost(section, cost), f"Score against {name}."))
+    return [files.figure(f"{title} {name}", figure, caption) for name, figure, caption in drawn]
+
+
+def _matrix(group: Group, title: str, files: _Files) -> dict[str, Any]:
+    matrix, names = figures.mean_matrix(group), group.ok[0].tasks
+    if any(run.tasks != names for run in group.ok):
+        names = [str(position) for position in range(len(names))]
+    name = files.name(f"{title[:24]} matrix {group.label}")
+    files.write(f"tables/{name}.csv", matrix_csv(names, matrix).encode(errors="replace"))
+    shown = {"name": group.name, "tasks": names, "file": name}
+    if len(names) > MOST_NUMBERED_TASKS:
+        picture = io.BytesIO()
+        imsave(picture, matrix, vmin=0, vmax=1, cmap=figures.HEAT_COLOURS, format="png")
+        return shown | {
+            "picture": _embedded("png", picture),
+            "range": (np.nanmin(matrix), np.nanmax(matrix)),
+        }
+    colours = matplotlib.colormaps[figures.HEAT_COLOURS](matrix.clip(0, 1), bytes=True)
+    cells = [
+        [_cell(*each) for each in zip(*rows, strict=True)]
+        for rows in zip(matrix, colours, strict=True)
+    ]
+    return shown | {"rows": list(zip(names, cells, strict=True))}
+
+
+def _cell(score: float, colour: Sequence[int]) -> dict[str, str] | None:
+    if np.isnan(score):
+        return None
+    digits = (
+        ".2f" if score > -0.995 else ".1f" if score > -9.95 else ".0f" if score > -999 else ".0e"
+    )
+    return {
+        "text": format(score, digits)
+        .replace("0.", ".", 1 if abs(score) < 0.995 else 0)
+        .replace("-", "−"),
+        "exact": f"{score:.4g}",
+        "style": "background:#{:02x}{:02x}{:02x};color:".format(*colour)
+        + ("#000" if score > 0.48 else "#fff"),
+    }
+
+
+def _hierarchy(group: Group) -> dict[str, Any]:
+    found = group.ok[0].diagnostics["hierarchy"]
+    children: dict[str, list[str]] = {}
+    for child, parent in found["parents"].items():
+        children.setdefault(parent, []).append(child)
+    return {"name": group.name, "seed": group.ok[0].seed, "children": children, **found}

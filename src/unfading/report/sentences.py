@@ -1,0 +1,142 @@
+"""What the numbers say, in words."""
+
+from unfading.contract import Array
+from unfading.errors import some_of
+from unfading.metrics.paired import MOST_SEEDS, seeds_needed
+from unfading.report.analysis import Comparison, Section
+from unfading.text import count
+
+
+def number(value: float | None, signed: bool = False) -> str:
+    if value is None:
+        return "n/a"
+    sign = "+" if signed else ""
+    return format(
+        value, sign + (".3f" if abs(value) < 100 else ".0f" if abs(value) < 1e5 else ".1e")
+    )
+
+
+def spread(values: Array, signed: bool = False) -> str:
+    """Mean ± standard deviation."""
+    if len(values) < 2:
+        return number(float(values[0]) if len(values) else None, signed)
+    return f"{number(float(values.mean()), signed)} ± {number(float(values.std(ddof=1)))}"
+
+
+def size(count_of_bytes: float | None) -> str:
+    if count_of_bytes is None:
+        return "n/a"
+    scale, unit = next(
+        ((s, u) for s, u in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")) if count_of_bytes >= s),
+        (1, "B"),
+    )
+    return f"{count_of_bytes / scale:.{0 if count_of_bytes / scale >= 100 or scale == 1 else 1}f} {unit}"
+
+
+def headline_name(section: Section) -> str:
+    if section.headline != "acc":
+        return "pw-JS" if section.on_labels else "R²"
+    return "final pw-JS" if section.on_labels else "ACC"
+
+
+def verdict(comparison: Comparison) -> str:
+    difference = comparison.difference
+    if difference.pairs == 1:
+        return "one pair gives no interval"
+    if difference.interval is None:
+        return "no interval, as nothing varied"
+    if comparison.is_established:
+        return "established"
+    needed = seeds_needed(difference, comparison.family)
+    return (
+        "not established; "
+        + (f"about {needed:,}" if needed else f"over {MOST_SEEDS:,}")
+        + " seeds would tell"
+    )
+
+
+def findings(section: Section) -> list[str]:
+    continual = [group for group in section.ranked if not group.upper_bound]
+    bounds = [group for group in section.ranked if group.upper_bound]
+    metric, key, found = headline_name(section), section.headline, []
+    if not section.ranked:
+        return ["No run gave a score."]
+    if continual:
+        best = continual[0]
+        verb = "does best, with" if len(continual) > 1 else "reaches"
+        found.append(f"{best.label} {verb} {metric} {spread(best.values(key))}.")
+    for comparison in section.comparisons:
+        first, second, difference = comparison.first, comparison.second, comparison.difference
+        is_top_pair = [first, second] == continual[:2]
+        if is_top_pair or (section.baseline and first in continual[:3]):
+            interval = difference.interval and " to ".join(
+                number(end) for end in difference.interval
+            )
+            found.append(
+                f"{first.label} is {number(abs(difference.mean))} {'ahead of' if difference.mean >= 0 else 'behind'} "
+                f"{second.label}"
+                + (f" (95% interval {interval})" if interval else "")
+                + f": {verdict(comparison)}."
+            )
+    changes = {group: bwt for group in continual if (bwt := group.mean("bwt")) is not None}
+    if changes:
+        worst = min(changes, key=lambda group: changes[group])
+        for group in dict.fromkeys([next(iter(changes)), worst]):
+            score = "pw-JS" if section.on_labels else "R²"
+            found.append(
+                f"With {group.label}, an earlier task {'loses' if changes[group] < 0 else 'gains'} "
+                f"{number(abs(changes[group]))} {score} on average by the end."
+            )
+    if bounds:
+        found.append(f"The upper bound {bounds[0].label} reaches {spread(bounds[0].values(key))}.")
+    return found
+
+
+def caveats(section: Section) -> list[str]:
+    run, seeds, notes = section.first_run, len(section.seeds), []
+    if seeds > 1:
+        if section.data_versions == 1:
+            varied = (
+                "only the learner's randomness, so nothing follows about other data or task orders"
+            )
+        else:
+            varied = "the data (its draw, split or task order) and the learner's randomness"
+        notes.append(f"Mean ± standard deviation over {seeds} seeds, which varied {varied}.")
+        if 1 < section.data_versions < seeds:
+            notes.append(
+                f"They give {section.data_versions} distinct streams; comparisons average the repeats of each first."
+            )
+    if any(group.upper_bound for group in section.groups):
+        notes.append("† An upper bound: it gets rows or labels that a continual learner does not.")
+    if run.pretrained:
+        notes.append(
+            "The features come from a pretrained backbone, so scores are not comparable with the IIRC paper's."
+        )
+    if run.stream_settings.get("split") == "validation":
+        notes.append("These scores are on validation rows, not test rows.")
+    continual = [group for group in section.ranked if not group.upper_bound]
+    costs = (("steps", "steps"), ("stored_rows", "stored rows"))
+    if unequal := [
+        name for key, name in costs if len({group.mean(key) for group in continual}) > 1
+    ]:
+        notes.append(f"The budgets are unequal: the methods differ in {' and in '.join(unequal)}.")
+    return notes
+
+
+def problems(section: Section) -> list[str]:
+    """Failed runs, and each distinct warning once."""
+    found = []
+    for group in section.groups:
+        seeds_by_error: dict[str | None, list[int]] = {}
+        for run in (run for run in group.runs if run.status != "ok"):
+            seeds_by_error.setdefault(run.error, []).append(run.seed)
+        for error, seeds in list(seeds_by_error.items())[:5]:
+            found.append(f"Failed: {group.label}, seed {some_of(seeds)}. {error}")
+        if seeds_by_error and group.ok:
+            found.append(
+                f"The means of {group.label} cover only the {count(len(group.ok), 'run')} that finished."
+            )
+    warnings = dict.fromkeys(
+        warning for group in section.groups for run in group.runs for warning in run.warnings
+    )
+    return found + [f"Warning: {warning}" for warning in list(warnings)[:20]]

@@ -1,0 +1,179 @@
+"""Tables as plain text cells, and their CSV, Markdown and LaTeX forms."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from unfading.contract import Array
+from unfading.report.analysis import Comparison, Group, Section
+from unfading.report.sentences import headline_name, number, size, spread, verdict
+from unfading.settings import plain
+from unfading.text import csv_text, latex_text, markdown_text
+
+VALUE_METRICS = {"bwt": "BWT", "la": "LA", "fwt": "FWT", "forgetting": "forgetting"}
+LABEL_METRICS = {"mean_pw_js": "mean pw-JS", "final_js": "final JS", "bwt": "BWT", "la": "LA"}
+LABEL_METRICS |= {"js": "JS", "exact_match": "exact match"}
+COSTS = ("train_seconds", "steps", "stored_rows", "state_bytes")
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first `names` columns say what a row is. `records` has the unrounded figures."""
+
+    header: list[str]
+    rows: list[list[str]]
+    records: list[dict[str, Any]]
+    names: int = 1
+
+    def csv(self) -> str:
+        text = io.StringIO()
+        columns = list(dict.fromkeys(key for record in self.records for key in record))
+        writer = csv.DictWriter(text, columns)
+        writer.writeheader()
+        for record in self.records:
+            writer.writerow(
+                {k: csv_text(v) if isinstance(v, str) else v for k, v in record.items()}
+            )
+        return text.getvalue()
+
+    def markdown(self) -> str:
+        lines = [[markdown_text(cell) for cell in row] for row in (self.header, *self.rows)]
+        lines.insert(1, ["---"] * self.names + ["--:"] * (len(self.header) - self.names))
+        return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+    def latex(self) -> str:
+        def cell(text: str, is_name: bool) -> str:
+            return latex_text(text if is_name else re.sub(r"-(?=\d)", "−", text))
+
+        header, *rows = (
+            " & ".join(cell(text, i < self.names) for i, text in enumerate(row)) + r" \\"
+            for row in (self.header, *self.rows)
+        )
+        layout = "l" * self.names + "r" * (len(self.header) - self.names)
+        lines = [
+            r"% Needs \usepackage{booktabs}",
+            rf"\begin{{tabular}}{{{layout}}}",
+            r"\toprule",
+            header,
+        ]
+        return "\n".join([*lines, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", ""])
+
+
+def score_table(sections: Sequence[Section]) -> Table:
+    """Scores with their cost. Several streams get a column that names them."""
+    members = [(section, group) for section in sections for group in section.groups]
+    offered = LABEL_METRICS if sections[0].on_labels else VALUE_METRICS
+    metrics = {
+        key: title for key, title in offered.items() if any(len(g.values(key)) for _, g in members)
+    }
+    has_seeds = any(len(group.runs) > 1 or not group.ok for _, group in members)
+    has_cost = any(run.cost for _, group in members for run in group.ok)
+    rows = []
+    for section, group in members:
+        scores = group.values(section.headline)
+        row = {"stream": section.stream} if len(sections) > 1 else {}
+        row |= {
+            "method": group.name,
+            headline_name(sections[0]): spread(scores) if group.ok else "failed",
+        }
+        if has_seeds:
+            row["median"] = number(float(np.median(scores)) if len(scores) else None)
+        row |= {
+            title: spread(group.values(key), key in ("bwt", "fwt"))
+            for key, title in metrics.items()
+        }
+        if has_seeds:
+            row["runs"] = str(len(group.ok)) + f" of {len(group.runs)}" * (group.ok != group.runs)
+        rows.append(row | (_cost_cells(group) if has_cost else {}))
+    records = [_record(section, group) for section, group in members]
+    return Table(
+        list(rows[0]), [list(row.values()) for row in rows], records, 1 + (len(sections) > 1)
+    )
+
+
+def _cost_cells(group: Group) -> dict[str, str]:
+    seconds, steps, rows, state = (group.mean(key) for key in COSTS)
+    trainers = "+".join(sorted({run.provenance.get("trainer", "") for run in group.ok}))
+    return {
+        "seconds": "n/a"
+        if seconds is None
+        else f"{seconds:,.{2 if seconds < 100 else 0}f} {trainers}",
+        "steps": "n/a" if steps is None else f"{steps:,.0f}",
+        "stored rows": "n/a" if rows is None else f"{rows:,.0f}",
+        "state": size(state),
+    }
+
+
+def _record(section: Section, group: Group) -> dict[str, Any]:
+    record: dict[str, Any] = {"stream": section.stream, "method": group.label}
+    record |= {"upper_bound": group.upper_bound, "pretrained": group.runs[0].pretrained}
+    record |= {"runs": len(group.ok), "failed": len(group.runs) - len(group.ok)}
+    for key in group.ok[0].metrics if group.ok else ():
+        values = group.values(key)
+        record[key] = group.mean(key)
+        record[f"{key}_sd"] = float(values.std(ddof=1)) if len(values) > 1 else None
+        record[f"{key}_median"] = float(np.median(values)) if len(values) else None
+    return record | {key: group.mean(key) for key in COSTS}
+
+
+def comparison_table(comparisons: Sequence[Comparison]) -> Table:
+    header = [
+        "method",
+        "against",
+        "difference",
+        "95% interval",
+        "median",
+        "seeds won",
+        "p (Holm)",
+        "verdict",
+    ]
+    rows, records = [], []
+    for each in comparisons:
+        found, p = each.difference, each.adjusted
+        interval = " to ".join(number(end, True) for end in found.interval or ()) or "n/a"
+        p_text = "n/a" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+        figures = [
+            number(found.mean, True),
+            interval,
+            number(found.median, True),
+            f"{found.wins} of {found.pairs}",
+        ]
+        rows.append([each.first.name, each.second.name, *figures, p_text, verdict(each)])
+        low, high = found.interval or (None, None)
+        records.append(
+            {"method": each.first.label, "against": each.second.label, "difference": found.mean}
+            | {
+                "low": low,
+                "high": high,
+                "median": found.median,
+                "won": found.wins,
+                "pairs": found.pairs,
+            }
+            | {"p": found.p_value, "p_holm": p, "verdict": verdict(each)}
+        )
+    return Table(header, rows, records, 2)
+
+
+def run_table(sections: Sequence[Section]) -> Table:
+    """One record for each run, for a user's own analysis."""
+    records = [
+        {"stream": section.stream, "method": group.label, "seed": run.seed, "status": run.status}
+        | run.metrics
+        | run.cost
+        for section in sections
+        for group in section.groups
+        for run in group.runs
+    ]
+    return Table([], [], records)
+
+
+def matrix_csv(tasks: Sequence[str], matrix: Array) -> str:
+    text, names = io.StringIO(), [csv_text(name) for name in tasks]
+    rows = ([name, *row] for name, row in zip(names, plain(matrix), strict=True))
+    csv.writer(text).writerows([["after", *names], *rows])
+    return text.getvalue()

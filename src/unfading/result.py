@@ -1,0 +1,69 @@
+"""What one run measured: one learner, one stream, one seed."""
+
+import json
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from unfading.errors import InputError
+
+FORMAT = 1
+Row = list[float | None]
+
+
+@dataclass(frozen=True)
+class Result:
+    """The fields of one entry of results.json. What is undefined is None, never NaN."""
+
+    stream: str
+    method: str
+    seed: int
+    stream_seed: int
+    label: str
+    upper_bound: bool = False
+    pretrained: bool = False
+    status: str = "ok"
+    error: str | None = None
+    stream_label: str = ""
+    stream_settings: dict[str, Any] = field(default_factory=dict)
+    method_settings: dict[str, Any] = field(default_factory=dict)
+    tasks: list[str] = field(default_factory=list)
+    score: str = "r2"
+    matrix: list[Row] = field(default_factory=list, repr=False)
+    baseline: Row | None = None
+    curve: Row = field(default_factory=list)
+    metrics: dict[str, float | None] = field(default_factory=dict)
+    label_scores: dict[str, Any] = field(default_factory=dict, repr=False)
+    cost: dict[str, float | None] = field(default_factory=dict)
+    provenance: dict[str, Any] = field(default_factory=dict)
+    diagnostics: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        return cls(**{each.name: stored[each.name] for each in fields(cls) if each.name in stored})
+
+
+@dataclass(frozen=True)
+class Results:
+    """Runs, with what is known of how they came about: `title`, `command`, `tuning`."""
+
+    runs: list[Result]
+    about: dict[str, Any] = field(default_factory=dict)
+
+    def to_json(self) -> str:
+        runs = [run.to_dict() for run in self.runs]
+        return json.dumps({"format": FORMAT, **self.about, "runs": runs}, allow_nan=False)
+
+
+def check_format(stored: object, where: object) -> None:
+    number = stored.get("format") if isinstance(stored, dict) else None
+    if not isinstance(number, int):
+        raise InputError(f"{where} was not written by Unfading: it has no format number.")
+    if number > FORMAT:
+        raise InputError(
+            f"{where} is in format {number}, and this release reads up to {FORMAT}. "
+            "Upgrade Unfading."
+        )

@@ -1,0 +1,63 @@
+"""Checkpoints of a run in progress."""
+
+import time
+import warnings
+from pathlib import Path
+
+from unfading.contract import Learner
+from unfading.errors import InputError
+from unfading.files import writable_folder
+from unfading.hashing import fingerprint
+from unfading.state import State
+from unfading.store.code import own_code, users_code
+from unfading.store.state_file import read_state, write_state
+
+
+class Checkpoint:
+    """Pass one to `evaluate`, and the same call later goes on where this one stopped.
+
+    The newest whole state is written at most every `every` seconds, and when the run is
+    interrupted. Its file is named after the data, the settings and the user's code, so no other
+    run can pick it up.
+    """
+
+    def __init__(self, folder: str | Path, every: float = 30.0) -> None:
+        self.folder, self.every = Path(folder).expanduser(), every
+
+    def open(self, identity: str, learner: Learner) -> State | None:
+        name = fingerprint(identity, users_code(learner))
+        self.path = writable_folder(self.folder) / f"{name}.safetensors"
+        self.unwritten: State | None = None
+        self.written_at = time.monotonic()
+        self.warnings: list[str] = []
+        if not self.path.is_file():
+            return None
+        try:
+            state, about = read_state(self.path)
+        except InputError as error:
+            raise InputError(f"{error} Delete it to start this run again.") from None
+        if about["code"] != own_code():
+            self.warnings.append(
+                "Resumed from a checkpoint that another release of Unfading wrote."
+            )
+        return state
+
+    def offer(self, state: State) -> None:
+        self.unwritten = state
+        if time.monotonic() - self.written_at >= self.every:
+            self._write()
+
+    def close(self, finished: bool) -> None:
+        if finished:
+            self.path.unlink(missing_ok=True)
+        else:
+            self._write()
+
+    def _write(self) -> None:
+        if self.unwritten is None:
+            return
+        try:
+            write_state(self.path, self.unwritten, code=own_code())
+        except OSError as error:  # a full disk must not end hours of training
+            warnings.warn(f"Cannot write a checkpoint: {error.strerror}.", stacklevel=2)
+        self.unwritten, self.written_at = None, time.monotonic()

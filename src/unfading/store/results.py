@@ -1,0 +1,91 @@
+"""A results folder: results.json for the last command, and every finished run under runs/."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from unfading.errors import InputError
+from unfading.files import writable_folder, write_text
+from unfading.result import Result, Results, check_format
+
+RESULTS = "results.json"
+
+
+class RunStore:
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = writable_folder(folder)
+        self.runs = writable_folder(self.folder / "runs")
+
+    def get(self, key: str) -> Result | None:
+        """A run that is missing or damaged is simply made again."""
+        try:
+            return _read(self.runs / f"{key}.json").runs[0]
+        except InputError:
+            return None
+
+    def put(self, key: str, result: Result) -> None:
+        write_text(self.runs / f"{key}.json", Results([result]).to_json())
+
+
+def save_results(results: Results | Sequence[Result], folder: str | Path) -> Path:
+    """Write `folder`/results.json, which `unfading report` reads."""
+    results = results if isinstance(results, Results) else Results(list(results))
+    path = writable_folder(folder) / RESULTS
+    write_text(path, results.to_json() + "\n")
+    return path
+
+
+def load_results(path: str | Path, every_run: bool = False) -> Results:
+    """From a results folder or a JSON file. `every_run` takes all that the folder has stored."""
+    path = Path(path).expanduser()
+    if not path.is_dir():
+        return _read(path)
+    if (path / RESULTS).is_file() and not every_run:
+        return _read(path / RESULTS)
+    newest: dict[object, Result] = {}
+    for file in sorted((path / "runs").glob("[!.]*.json"), key=lambda f: f.stat().st_mtime_ns):
+        for run in _read(file).runs:
+            newest[run.stream_label, run.label, run.seed] = run
+    if not newest:
+        raise InputError(f"{path} holds no results.")
+    return Results(list(newest.values()))
+
+
+def merge_results(parts: Sequence[Results]) -> Results:
+    """A run that is in several parts counts once."""
+    if len(parts) == 1:
+        return parts[0]
+    runs: dict[object, Result] = {}
+    for run in (run for part in parts for run in part.runs):
+        first = runs.setdefault((run.stream_label, run.label, run.seed), run)
+        if (first.matrix, first.metrics) != (run.matrix, run.metrics):
+            raise InputError(f"Two different runs are both called {run.label}, seed {run.seed}.")
+    commands = dict.fromkeys(part.about["command"] for part in parts if "command" in part.about)
+    return Results(list(runs.values()), {"command": "\n".join(commands)} if commands else {})
+
+
+def _read(path: Path) -> Results:
+    try:
+        stored = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON: {error}.") from None
+    check_format(stored, path)
+    if "runs" not in stored and "metrics" in stored:
+        return Results([scores_as_run(stored, path.stem)])
+    try:
+        runs = [Result.from_dict(run) for run in stored["runs"]]
+    except (KeyError, TypeError):
+        runs = []
+    if not runs:
+        raise InputError(f"{path} holds no runs that Unfading can read.")
+    return Results(runs, {key: stored[key] for key in stored if key not in ("format", "runs")})
+
+
+def scores_as_run(scores: dict[str, Any], name: str) -> Result:
+    """What `unfading score` prints, as a run of unknown origin."""
+    name = scores.get("label", name)
+    header = {"stream": "predictions", "stream_label": "predictions", "method": name, "label": name}
+    return Result.from_dict(scores | header | {"seed": 0, "stream_seed": 0})

@@ -1,0 +1,40 @@
+"""A State in one safetensors file, with its JSON in the header. No pickle, so no code."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from unfading.errors import InputError
+from unfading.files import replacing
+from unfading.result import FORMAT, check_format
+from unfading.state import State
+
+# The JSON travels as an array of bytes, since the header's own size is limited.
+JSON_NAME = "unfading.json"
+
+
+def write_state(path: Path, state: State, **about: Any) -> None:
+    content = {"format": FORMAT, "about": about, "values": state.values}
+    text = json.dumps(content | {"checksum": state.fingerprint()}, allow_nan=False)
+    with replacing(path) as temporary:
+        try:
+            save_file(state.arrays | {JSON_NAME: np.frombuffer(text.encode(), np.uint8)}, temporary)
+        except SafetensorError as error:
+            raise OSError(None, str(error), str(path)) from None
+
+
+def read_state(path: Path) -> tuple[State, dict[str, Any]]:
+    try:
+        arrays = load_file(path)
+        content = json.loads(arrays.pop(JSON_NAME).tobytes())
+    except (SafetensorError, KeyError, ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged, or was not written by Unfading ({error}).") from None
+    check_format(content, path)
+    state = State(arrays, content.get("values"))
+    if state.fingerprint() != content.get("checksum"):
+        raise InputError(f"{path} is damaged: its content does not match its checksum.")
+    return state, content["about"]

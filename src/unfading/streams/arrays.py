@@ -1,0 +1,147 @@
+"""Arrays as a stream."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from unfading.contract import Array
+from unfading.errors import InputError
+from unfading.limits import check_limit
+from unfading.readers.hierarchy_file import read_hierarchy
+from unfading.settings import checked_seed
+from unfading.streams.assembly import (
+    RefinementSettings,
+    hierarchy_warnings,
+    label_tasks,
+    refinement_tasks,
+    rows_by_group,
+    split_tasks,
+)
+from unfading.streams.stream import Stream
+
+
+class ArraySettings(RefinementSettings):
+    kind: Literal["regression", "classification"] | None = None
+
+
+def from_arrays(
+    x: Any,
+    y: Any,
+    task: Any = None,
+    *,
+    test: tuple[Any, ...] | None = None,
+    name: str = "arrays",
+    seed: int = 0,
+    **settings: Any,
+) -> Stream:
+    """Rows `x` with targets `y`, in the tasks that `task` names, in order of first appearance.
+
+    `y` holds numbers, class names or sets of labels. Images are uint8, of shape
+    (rows, height, width, 3). `test` is (x, y, task); without it, a fifth of each task is held
+    out. With a `hierarchy` and no `task`, IIRC's rule cuts the tasks.
+    """
+    chosen, seed = ArraySettings.checked(settings, "from_arrays"), checked_seed(seed)
+    parts = [(x, y, task)] + ([(*test, None)[:3]] if test is not None else [])
+    for part in parts:
+        lengths = [len(each) for each in part if each is not None]
+        if len(set(lengths)) > 1 or not lengths[0] or (part[2] is None) != (task is None):
+            raise InputError(f"x, y and task need the same number of rows, not {lengths}.")
+    inputs = _inputs([part[0] for part in parts])
+    train, held = np.arange(len(y)), np.arange(len(y), len(inputs))
+    hierarchy = None if chosen.hierarchy is None else read_hierarchy(chosen.hierarchy)
+    targets, given = _targets(
+        [part[1] for part in parts], "classification" if hierarchy else chosen.kind
+    )
+    warnings = hierarchy_warnings(hierarchy, sorted({name for row in given for name in row}))
+
+    labels = None
+    if task is not None:
+        owners = [str(each) for part in parts for each in np.asarray(part[2]).ravel()]
+        names = {owner: i for i, owner in enumerate(dict.fromkeys(owners))}
+        check_limit("tasks", len(names), name)
+        number = np.array([names[owner] for owner in owners])
+        train_rows, test_rows = (rows_by_group(number, len(names), rows) for rows in (train, held))
+        tasks = tuple(
+            split_tasks(list(names), train_rows, test_rows if test else None, chosen, seed)
+        )
+        if given:
+            (targets, tasks, labels), more = label_tasks(tasks, targets, given, hierarchy)
+            warnings += more
+    elif given and {len(row) for row in given} == {1} and (hierarchy or chosen.classes_per_task):
+        by_class = [
+            {
+                row[0]: own
+                for row, own in zip(given, rows_by_group(targets, len(given), rows), strict=True)
+                if len(own)
+            }
+            for rows in (train, held)
+        ]
+        targets, tasks, labels = refinement_tasks(
+            by_class[0], by_class[1] if test else None, hierarchy, chosen, seed, len(inputs)
+        )
+    else:
+        raise InputError("Give each row's task, or one class a row and a hierarchy.")
+
+    recipe = "table"
+    if labels:
+        is_single = labels.sets.sum(axis=1).max() == 1
+        recipe = "table-classes" if is_single else "table-labels"
+        recipe = "images" + "-classes" * bool(is_single) if inputs.dtype == np.uint8 else recipe
+    return Stream(
+        name,
+        inputs,
+        targets,
+        tasks,
+        labels,
+        recipe,
+        seed,
+        chosen.as_json(),
+        warnings=tuple(warnings),
+    )
+
+
+def _inputs(parts: list[Any]) -> Array:
+    try:
+        x = np.concatenate([np.asarray(part) for part in parts])
+        if x.dtype == np.uint8 and x.ndim == 4 and x.shape[3] == 3:
+            return x
+        with np.errstate(over="ignore"):
+            x = x.astype(np.float32)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"x must be numbers of one shape ({error}). from_table reads text."
+        ) from None
+    _check_finite(x, "x")
+    return x[:, None] if x.ndim == 1 else x
+
+
+def _targets(parts: list[Any], kind: str | None) -> tuple[Array, list[tuple[str, ...]]]:
+    """Values; or each row's position in the list of distinct label sets."""
+    rows = [row for part in parts for row in (np.asarray(part) if hasattr(part, "shape") else part)]
+    first = next((cell for row in rows for cell in _cells(row)), None)
+    is_labels = isinstance(rows[0], set | frozenset) or isinstance(first, str | bool | np.bool_)
+    if kind == "regression" or not (is_labels or kind):
+        try:
+            values = np.array(rows, dtype=np.float64).reshape(len(rows), -1)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"y must be numbers of one shape: {error}.") from None
+        _check_finite(values, "y")
+        return values, []
+    if isinstance(rows[0], np.ndarray) and len(rows[0]) > 1 and not isinstance(first, str):
+        rows = [set(np.flatnonzero(row)) for row in rows]  # an indicator matrix
+    for i, row in enumerate(rows):
+        if any(cell is None or cell != cell for cell in _cells(row)):
+            raise InputError(f"Row {i} of y is missing.")
+    sets = [tuple(sorted({str(cell) for cell in _cells(row)})) for row in rows]
+    number = {labels: i for i, labels in enumerate(sorted(set(sets)))}
+    return np.array([number[labels] for labels in sets]), list(number)
+
+
+def _cells(row: Any) -> Any:
+    return row if isinstance(row, set | frozenset | list | tuple | np.ndarray) else [row]
+
+
+def _check_finite(values: Array, name: str) -> None:
+    if not np.isfinite(values).all():
+        row = np.argwhere(~np.isfinite(values))[0][0]
+        raise InputError(f"Row {row} of {name} is not finite. from_table fills missing inputs.")

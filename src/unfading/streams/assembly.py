@@ -1,0 +1,143 @@
+"""Users' labelled rows as a stream: given tasks, or tasks cut from a hierarchy by IIRC's rule."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from unfading.contract import Array
+from unfading.errors import InputError, some_of, unknown_name
+from unfading.hashing import generator
+from unfading.hierarchy import Hierarchy
+from unfading.limits import check_limit, check_memory
+from unfading.metrics.mistakes import parents_in
+from unfading.metrics.scores import indicators
+from unfading.settings import Settings
+from unfading.streams.refinement import Splits, draw_order, refine
+from unfading.streams.stream import Labels, Task, hold_out
+
+Assembled = tuple[Array, tuple[Task, ...], Labels]
+
+
+class SplitSettings(Settings):
+    holdout: Literal["random", "last"] = "random"
+    test_share: Annotated[float, Field(ge=0, lt=1)] = 0.2
+
+
+class RefinementSettings(SplitSettings):
+    hierarchy: Any = None
+    first_classes: PositiveInt | None = None
+    classes_per_task: PositiveInt | None = None
+
+
+def rows_by_group(group: Array, groups: int, rows: Array) -> list[Array]:
+    """`rows` sorted into their groups, keeping their order."""
+    ordered = rows[np.argsort(group[rows], kind="stable")]
+    return np.split(ordered, np.searchsorted(group[ordered], np.arange(1, groups)))
+
+
+def split_tasks(
+    names: Sequence[str],
+    train: list[Array],
+    test: list[Array] | None,
+    settings: SplitSettings,
+    seed: int,
+) -> list[Task]:
+    """Without test rows, some of each task's own are held out."""
+    if test is not None:
+        return [Task(*parts) for parts in zip(names, train, test, strict=True)]
+    tasks = []
+    for number, (name, rows) in enumerate(zip(names, train, strict=True)):
+        rng = generator(seed, "held-out rows", number)
+        held = hold_out(len(rows), settings.test_share, settings.holdout == "last", rng)
+        tasks.append(Task(name, rows[~held], rows[held]))
+    return tasks
+
+
+def label_tasks(
+    tasks: Sequence[Task], y: Array, given: Sequence[Sequence[str]], hierarchy: Hierarchy | None
+) -> tuple[Assembled, list[str]]:
+    """Row i is labelled `given[y[i]]`. A task teaches the labels of its training rows."""
+    taught = [
+        sorted({name for i in np.unique(y[task.train]) for name in given[i]}) for task in tasks
+    ]
+    classes = tuple(dict.fromkeys(name for names in taught for name in names))
+    check_limit(
+        "classes", len(classes), "The target", "If it is a quantity, add --kind regression."
+    )
+    check_memory(len(given) * len(classes), "The table of label sets")
+    if bare := [task.name for task, names in zip(tasks, taught, strict=True) if not names]:
+        raise InputError(f"Task '{bare[0]}' has no labelled training rows.")
+    number = {name: i for i, name in enumerate(classes)}
+    lines = [
+        {a for name in row for a in (hierarchy.line(name) if hierarchy else [name])}
+        for row in given
+    ]
+    sets = indicators((line & number.keys() for line in lines), number)
+    parents = hierarchy.parent_numbers(classes) if hierarchy else parents_in(sets)
+    tasks = [
+        replace(t, classes=tuple(number[n] for n in names))
+        for t, names in zip(tasks, taught, strict=True)
+    ]
+
+    known = np.maximum.accumulate([max(task.classes) for task in tasks]) + 1
+    untaught = sum(
+        int((~sets[:, :n].any(axis=1))[y[t.test]].sum()) for t, n in zip(tasks, known, strict=True)
+    )
+    warnings = [
+        f"{untaught:,} test rows have only labels not yet taught by their task, and score 0 until then."
+    ]
+    return (y, tuple(tasks), Labels(classes, sets, parents)), warnings * bool(untaught)
+
+
+def refinement_tasks(
+    train: dict[str, Array],
+    test: dict[str, Array] | None,
+    hierarchy: Hierarchy | None,
+    settings: RefinementSettings,
+    seed: int,
+    rows: int,
+) -> Assembled:
+    """The seed draws the order of the classes. Without a hierarchy, classes only arrive."""
+    check_limit("classes", len(train), "The data")
+    if unseen := [name for name in test or () if name not in train]:
+        raise InputError(f"The test data has classes without training rows: {some_of(unseen)}.")
+    tree = pruned(hierarchy, list(train)) if hierarchy else Hierarchy(dict.fromkeys(train))
+    parts = split_tasks(list(train), list(train.values()), None, settings, seed)
+    if test is None:
+        train, test = {p.name: p.train for p in parts}, {p.name: p.test for p in parts}
+    # Files are often sorted, and the rule takes the first and the last rows of a class.
+    train = {
+        name: generator(seed, "pools", i).permutation(r)
+        for i, (name, r) in enumerate(train.items())
+    }
+    later = settings.classes_per_task or max(2, math.ceil(len(tree.parents) / 20))
+    tops = sum(tree.parents[name] is None for name in tree.superclasses)
+    first = settings.first_classes or (
+        min(tops, max(2, math.ceil(tops * 2 / 3))) if tops else later
+    )
+    return refine(
+        Splits.cut(train, test, Fraction(0)), tree, draw_order(tree, first, later, seed), rows
+    )
+
+
+def pruned(hierarchy: Hierarchy, classes: Sequence[str]) -> Hierarchy:
+    """The classes that have rows, and their ancestors."""
+    for name in classes:
+        if name not in hierarchy.parents:
+            error = unknown_name("class", name, hierarchy.parents, ", which the hierarchy lacks")
+            raise InputError(f"{error} List a class that has no parent with an empty one.")
+    used = {each for name in classes for each in hierarchy.line(name)}
+    return Hierarchy({name: hierarchy.parents[name] for name in sorted(used)})
+
+
+def hierarchy_warnings(hierarchy: Hierarchy | None, classes: Sequence[str]) -> list[str]:
+    if hierarchy is None:
+        return []
+    used = pruned(hierarchy, classes).parents
+    unused = [name for name in hierarchy.parents if name not in used]
+    return [f"The hierarchy names classes that have no rows: {some_of(unused)}."] * bool(unused)

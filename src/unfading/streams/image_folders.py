@@ -1,0 +1,54 @@
+"""A user's images, one folder a class, as a stream."""
+
+from pathlib import Path
+from typing import Any
+
+from unfading.errors import InputError
+from unfading.readers.folders import ImageSet, class_folders, split_folders
+from unfading.readers.hierarchy_file import read_hierarchy
+from unfading.settings import checked_seed
+from unfading.streams.assembly import RefinementSettings, hierarchy_warnings, refinement_tasks
+from unfading.streams.image_inputs import ImageSettings, image_inputs
+from unfading.streams.stream import Stream
+
+
+class FolderSettings(ImageSettings, RefinementSettings):
+    test: Path | None = None
+
+
+def from_images(folder: str | Path, seed: int = 0, **settings: Any) -> Stream:
+    """Class folders, or train/ and test/ with class folders in each.
+
+    With a `hierarchy`, IIRC's rule cuts the tasks. Without one, classes arrive a few at a time.
+    """
+    chosen, folder = FolderSettings.checked(settings, "an image folder"), Path(folder).expanduser()
+    for path in filter(None, (folder, chosen.test)):
+        if not path.is_dir():
+            raise InputError(f"There is no folder {path}.")
+    train_folder, test_folder = split_folders(folder) or (folder, None)
+    test_folder = chosen.test or test_folder
+    train, test = class_folders(train_folder), class_folders(test_folder) if test_folder else {}
+    if len(train) < 2:
+        raise InputError(
+            f"{train_folder} needs at least two folders of images, one for each class."
+        )
+    images = ImageSet.of_files(train, test, str(folder))
+    hierarchy = None if chosen.hierarchy is None else read_hierarchy(chosen.hierarchy)
+    y, tasks, labels = refinement_tasks(
+        images.train, images.test or None, hierarchy, chosen, checked_seed(seed), len(images.x)
+    )
+    x, inputs_id = image_inputs(images, chosen, 32)
+    return Stream(
+        folder.absolute().name,
+        x,
+        y,
+        tasks,
+        labels,
+        recipe=("features" if chosen.backbone else "images") + ("" if hierarchy else "-classes"),
+        seed=seed,
+        settings=chosen.as_json(),
+        pretrained=bool(chosen.backbone),
+        inputs_id=inputs_id,
+        notes={"source": images.source, "images": len(images.x)},
+        warnings=tuple(hierarchy_warnings(hierarchy, list(train))),
+    )

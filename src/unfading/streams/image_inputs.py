@@ -1,0 +1,47 @@
+"""What a learner sees of images: their pixels, or a frozen backbone's features."""
+
+from functools import lru_cache
+from typing import Annotated
+
+from pydantic import Field
+
+from unfading.contract import Array
+from unfading.devices import Precision
+from unfading.hashing import fingerprint
+from unfading.images import ImageFiles, Inputs
+from unfading.readers.backbone import load_backbone
+from unfading.readers.folders import ImageSet
+from unfading.settings import Settings
+
+
+class ImageSettings(Settings):
+    backbone: str | None = None
+    image_size: Annotated[int, Field(ge=8, le=2048)] | None = None
+    backbone_precision: Precision = "auto"
+    backbone_device: str = "auto"
+
+
+def image_inputs(
+    images: ImageSet, settings: ImageSettings, default_size: int
+) -> tuple[Inputs, str]:
+    """The inputs, and a fingerprint of them."""
+    if settings.backbone:
+        return _features(
+            images,
+            settings.backbone,
+            settings.image_size,
+            settings.backbone_device,
+            settings.backbone_precision,
+        )
+    if not isinstance(images.x, ImageFiles):
+        return images.x, images.fingerprint
+    size = settings.image_size or default_size
+    return ImageFiles(images.x.paths, size), fingerprint(images.fingerprint, size)
+
+
+@lru_cache(maxsize=1)
+def _features(
+    images: ImageSet, name: str, size: int | None, device: str, precision: Precision
+) -> tuple[Array, str]:
+    backbone = load_backbone(name, size, device, precision)
+    return backbone.features(images.x), fingerprint(images.fingerprint, backbone.identity)

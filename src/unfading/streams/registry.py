@@ -1,0 +1,96 @@
+"""Streams by name or path."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+from unfading.errors import InputError, unknown_name
+from unfading.settings import Settings
+from unfading.streams.iirc import BENCHMARKS, IIRCSettings, iirc
+from unfading.streams.stream import Stream
+from unfading.streams.ten_part import TenPartSettings, ten_part
+from unfading.streams.toy import ToySettings, iirc_toy
+
+PATH_SETTINGS = ("data", "test", "hierarchy")
+
+
+class Builder(Protocol):
+    def __call__(self, seed: int = 0, **settings: Any) -> Stream: ...
+
+
+@dataclass(frozen=True)
+class Named:
+    build: Builder
+    settings: type[Settings]
+    summary: str
+
+
+STREAMS = {
+    "ten-part": Named(ten_part, TenPartSettings, "One function, learned in ten input regions."),
+    "iirc-toy": Named(iirc_toy, ToySettings, "Generated vectors whose labels are refined."),
+} | {
+    name: Named(
+        partial(iirc, name),
+        IIRCSettings,
+        "Images whose labels are refined." if "iirc" in name else "Images, with new classes only.",
+    )
+    for name in BENCHMARKS
+}
+
+
+def is_named(source: str) -> bool:
+    return source in STREAMS
+
+
+def short_name(source: str) -> str:
+    return source if is_named(source) else Path(source).absolute().name
+
+
+def load(source: str | Path, /, seed: int = 0, split: str = "test", **settings: Any) -> Stream:
+    """A stream by name or path, with the settings of `--set`.
+
+    With `split="validation"` it is scored on validation rows, for choosing settings.
+    """
+    if split not in ("test", "validation"):
+        raise unknown_name("split", str(split), ["test", "validation"])
+    if isinstance(source, str) and is_named(source):
+        stream = STREAMS[source].build(seed=seed, **settings)
+    else:
+        stream = _from_path(str(source), seed, settings)
+    return stream.for_tuning() if split == "validation" else stream
+
+
+def _from_path(source: str, seed: int, settings: dict[str, Any]) -> Stream:
+    from unfading.readers.folders import holds_images
+    from unfading.streams.image_folders import from_images
+    from unfading.streams.published import published_folder, read_published
+    from unfading.streams.tables import from_table
+
+    path = Path(source).expanduser()
+    if "://" not in source and not path.exists():
+        if path.suffix or len(path.parts) > 1:
+            raise InputError(f"There is no file or folder {source}.")
+        raise InputError(
+            f"{unknown_name('stream', source, STREAMS)} Or give the path of your data."
+        )
+    folder = None if settings else published_folder(path, seed)
+    if folder and (stream := read_published(folder)):
+        return stream if folder == path else replace(stream, seed=seed)
+    if path.is_dir() and holds_images(path):
+        return from_images(path, seed=seed, **settings)
+    return from_table(source, seed=seed, **settings)
+
+
+def default_methods(stream: Stream) -> list[str]:
+    if not stream.labels:
+        middle = ["ewc", "si"] if stream.recipe == "ten-part" else []
+        return ["naive", *middle, "replay", "ridge", "joint"]
+    if len(stream.x.shape) > 2:
+        return ["naive", "replay", "icarl-norm"]
+    return ["naive", "replay", "ncm", "lineage", "joint"]
+
+
+def default_seeds(stream: Stream) -> str:
+    """Training on pixels takes hours, so it gets one seed unless more are asked for."""
+    return "0" if len(stream.x.shape) > 2 else "0-4"

@@ -1,0 +1,126 @@
+"""Runs on any `concurrent.futures` executor, and on a Dask cluster."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, as_completed
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from unfading.errors import InputError
+from unfading.files import replacing
+from unfading.hashing import fingerprint
+from unfading.result import Result
+from unfading.store.code import own_code
+from unfading.study.jobs import Job, MethodChoice, run_job
+from unfading.study.workers import JobProgress
+from unfading.usercode import source_files
+
+Files = dict[str, dict[str, bytes]]
+
+
+class ExecutorWorkers:
+    """The executor stays its owner's to shut down."""
+
+    def __init__(self, executor: Executor) -> None:
+        self.executor = executor
+
+    def run(self, jobs: Sequence[Job], on_progress: JobProgress) -> Iterator[tuple[Job, Result]]:
+        files = {method: _files_of(method) for method in {job.method for job in jobs}}
+        futures = {self.submit(job, files[job.method]): job for job in jobs}
+        try:
+            for future in self.as_completed(futures):
+                job = futures.pop(future)
+                try:
+                    result = future.result()
+                except Exception as error:
+                    result = job.failed(f"Its worker failed: {type(error).__name__}: {error}")
+                yield job, result
+        finally:
+            for future in futures:
+                future.cancel()
+
+    def submit(self, job: Job, files: Files) -> Any:
+        return self.executor.submit(run_far_away, job, files, own_code())
+
+    def as_completed(self, futures: dict[Any, Job]) -> Iterator[Any]:
+        return as_completed(list(futures))
+
+    def close(self) -> None:
+        pass
+
+
+class DaskWorkers(ExecutorWorkers):
+    """When a worker dies, the scheduler hands its runs to another."""
+
+    def __init__(self, address: str, gpus_per_run: int) -> None:
+        try:
+            from distributed import Client
+        except ImportError:
+            raise InputError(
+                "--cluster needs the extra 'cluster': pip install distributed."
+            ) from None
+        try:
+            self.client = Client(address, timeout=15, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
+        self.resources = {"GPU": gpus_per_run} if gpus_per_run else None
+        offered = [w["resources"].get("GPU", 0) for w in self._workers()]
+        if offered and max(offered) < gpus_per_run:
+            self.close()
+            raise InputError(
+                f"No worker at {address} offers {gpus_per_run} GPU. "
+                f"Start them with --resources GPU={gpus_per_run}."
+            )
+
+    def _workers(self) -> list[dict[str, Any]]:
+        return list(self.client.sync(self.client.scheduler.identity)["workers"].values())
+
+    def submit(self, job: Job, files: Files) -> Any:
+        arguments = (job, files, own_code())
+        return self.client.submit(run_far_away, *arguments, resources=self.resources, pure=False)
+
+    def as_completed(self, futures: dict[Any, Job]) -> Iterator[Any]:
+        from distributed import as_completed as dask_completed
+
+        return iter(dask_completed(list(futures), loop=self.client.loop))
+
+    def close(self) -> None:
+        self.client.close()
+
+
+def _files_of(method: MethodChoice) -> Files:
+    return {name: source_files(name) for name in method.references() if ".py::" in name}
+
+
+def run_far_away(job: Job, files: Files, code: str) -> Result:
+    """A user's files come along with the job, and the result goes back by value."""
+    if code != own_code():
+        return job.failed("Its worker has another version of Unfading installed.")
+    moved = {reference: _unpack(reference, content) for reference, content in files.items()}
+
+    def local(value: Any) -> Any:
+        return moved.get(value, value) if isinstance(value, str) else value
+
+    settings = {key: local(value) for key, value in job.method.settings.items()}
+    options = job.options
+    if options.checkpoints and not options.checkpoints.parent.is_dir():  # no shared disk
+        options = replace(options, checkpoints=None)
+    here = replace(job, method=MethodChoice(local(job.method.source), settings), options=options)
+    return replace(run_job(here), method_settings=job.header.method_settings)
+
+
+def _unpack(reference: str, files: dict[str, bytes]) -> str:
+    folder = Path(_scratch().name) / fingerprint(list(files), *files.values())
+    for name, content in files.items():
+        if not (folder / name).exists():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with replacing(folder / name) as temporary:
+                temporary.write_bytes(content)
+    return f"{folder / next(iter(files))}::{reference.rpartition('::')[2]}"
+
+
+@cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="unfading-")

@@ -1,0 +1,200 @@
+"""A study file: streams × methods × settings × seeds."""
+
+import itertools
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from unfading.errors import InputError, unknown_name
+from unfading.learners.registry import split_method
+from unfading.limits import check_limit
+from unfading.settings import Settings, checked_seed, parse_seeds, spell
+from unfading.streams.registry import PATH_SETTINGS, is_named
+from unfading.study.jobs import MethodChoice, StreamChoice
+
+Seeds = str | int | list[int]
+
+
+class Range(Settings):
+    """Values to tune over: from `low` to `high`, or a list of `choices`."""
+
+    low: int | float | None = None
+    high: int | float | None = None
+    log: bool = False
+    choices: list[Any] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _is_a_range(self) -> Self:
+        if self.choices and self.low is None and self.high is None:
+            return self
+        if self.choices or self.low is None or self.high is None or self.low >= self.high:
+            raise ValueError("give choices, or low and a greater high")
+        if self.log and self.low <= 0:
+            raise ValueError("with log, low must be above 0")
+        return self
+
+
+class _Entry(Settings):
+    name: str
+    label: str = ""
+    set: dict[str, Any] = Field(default_factory=dict)
+    sweep: dict[str, list[Any]] = Field(default_factory=dict)
+
+
+class _MethodEntry(_Entry):
+    tune: dict[str, dict[str, Any] | list[Any]] = Field(default_factory=dict)
+
+
+class _Experiment(Settings):
+    title: str = ""
+    seeds: Seeds | None = None
+    streams: list[str | dict[str, Any]] = Field(default_factory=list)
+    methods: list[str | dict[str, Any]] = Field(default_factory=list)
+    baseline: str | None = None
+
+
+class _Tuning(Settings):
+    trials: PositiveInt = 20
+    seeds: Seeds = "100-102"
+    metric: str = "acc"
+
+
+class _File(_Experiment):
+    device: str = "auto"
+    threads: PositiveInt = 1
+    gpus_per_run: NonNegativeInt = 0
+    tuning: dict[str, Any] = Field(default_factory=dict)
+    experiments: list[dict[str, Any]] = Field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Each method on each stream with each seed. `spaces` holds what to tune for a method."""
+
+    streams: list[StreamChoice]
+    methods: list[MethodChoice]
+    seeds: list[int]
+    title: str = ""
+    baseline: str | None = None
+    spaces: dict[MethodChoice, dict[str, Range]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Study:
+    experiments: list[Experiment]
+    title: str = ""
+    trials: int = 20
+    tuning_seeds: tuple[int, ...] = ()
+    tuning_metric: str = "acc"
+    device: str = "auto"
+    threads: int = 1
+    gpus_per_run: int = 0
+    text: str = ""
+
+
+def read_study(path: str | Path) -> Study:
+    """Paths in the file are relative to the file."""
+    path = Path(path).expanduser()
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        top = _File.checked(tomllib.loads(text), path.name)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    tuning = _Tuning.checked(top.tuning, "[tuning]")
+    parts = [_Experiment.checked(each, "an experiment") for each in top.experiments]
+    experiments = [_experiment(part, top, path.parent) for part in parts or [_Experiment()]]
+    runs = sum(len(e.streams) * len(e.methods) * len(e.seeds) for e in experiments)
+    check_limit("runs in a study", runs, path.name)
+    return Study(
+        experiments,
+        top.title or path.stem,
+        tuning.trials,
+        tuple(read_seeds(tuning.seeds)),
+        tuning.metric,
+        top.device,
+        top.threads,
+        top.gpus_per_run,
+        text,
+    )
+
+
+def read_seeds(seeds: Any) -> list[int]:
+    if isinstance(seeds, str):
+        return parse_seeds(seeds)
+    listed = [checked_seed(seed) for seed in (seeds if hasattr(seeds, "__iter__") else [seeds])]
+    if not listed:
+        raise InputError("The list of seeds is empty.")
+    return list(dict.fromkeys(listed))
+
+
+def _experiment(part: _Experiment, top: _File, folder: Path) -> Experiment:
+    """What an experiment leaves out, it takes from the top of the file."""
+    streams, methods = part.streams or top.streams, part.methods or top.methods
+    if not streams or not methods:
+        raise InputError(f"The study lists no {'methods' if streams else 'streams'}.")
+    stream_choices = []
+    for entry in (_entry(each, _Entry, "a stream") for each in streams):
+        source = entry.name if is_named(entry.name) else _beside(entry.name, folder)
+        for settings, title in _variants(entry, {}):
+            paths = {k: _beside(v, folder) for k, v in settings.items() if k in PATH_SETTINGS}
+            stream_choices.append(StreamChoice(source, settings | paths, title))
+    method_choices, spaces = [], {}
+    for method in (_entry(each, _MethodEntry, "a method") for each in methods):
+        name, spelled = split_method(method.name)
+        for settings, title in _variants(method, spelled):
+            if both := settings.keys() & method.tune.keys():
+                raise InputError(f"{method.name}: '{both.pop()}' is both given and tuned.")
+            located = {key: _code_beside(value, folder) for key, value in settings.items()}
+            method_choices.append(MethodChoice(_code_beside(name, folder), located, title))
+            if method.tune:
+                spaces[method_choices[-1]] = {k: _range(k, v) for k, v in method.tune.items()}
+    seeds = next(each for each in (part.seeds, top.seeds, "0-4") if each is not None)
+    baseline = part.baseline or top.baseline
+    return Experiment(
+        stream_choices, method_choices, read_seeds(seeds), part.title, baseline, spaces
+    )
+
+
+def _entry(given: str | dict[str, Any], kind: type[Any], what: str) -> Any:
+    if isinstance(given, dict):
+        for key in given.keys() - kind.model_fields.keys():
+            error = unknown_name("key", key, kind.model_fields, f" of {what}")
+            raise InputError(f"{error} Settings go in set = {{ {key} = ... }}.")
+    return kind.checked({"name": given} if isinstance(given, str) else given, what)
+
+
+def _range(key: str, given: dict[str, Any] | list[Any]) -> Range:
+    return Range.checked({"choices": given} if isinstance(given, list) else given, f"tune.{key}")
+
+
+def _variants(entry: _Entry, spelled: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
+    count = 1
+    for key, values in entry.sweep.items():
+        count *= len(values)
+        if not values or key in entry.set | spelled:
+            raise InputError(
+                f"{entry.name}: the sweep of '{key}' is empty, or '{key}' is also set."
+            )
+    check_limit("runs in a study", count, entry.name)
+    for values in itertools.product(*entry.sweep.values()):
+        swept = dict(zip(entry.sweep, values, strict=True))
+        title = f"{entry.label}:{spell(swept)}" if entry.label and swept else entry.label
+        yield spelled | entry.set | swept, title
+
+
+def _beside(path: Any, folder: Path) -> Any:
+    return (
+        str(folder / Path(path).expanduser())
+        if isinstance(path, str) and "://" not in path
+        else path
+    )
+
+
+def _code_beside(value: Any, folder: Path) -> Any:
+    return _beside(value, folder) if isinstance(value, str) and ".py::" in value else value

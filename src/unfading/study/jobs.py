@@ -1,0 +1,173 @@
+"""One run as something that can be checked, named by its content, and sent to a worker."""
+
+import copy
+import json
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from unfading.contract import Learner, Spec
+from unfading.errors import InputError, UnfadingError
+from unfading.hashing import fingerprint
+from unfading.learners.estimator import as_learner
+from unfading.learners.registry import make, split_method
+from unfading.protocol import Progress, describe_run, evaluate
+from unfading.result import Result
+from unfading.settings import plain, spell
+from unfading.store.checkpoint import Checkpoint
+from unfading.store.code import own_code, users_code
+from unfading.streams.registry import load, short_name
+from unfading.streams.stream import Stream
+from unfading.text import file_name
+
+
+@dataclass(frozen=True, eq=False)
+class StreamChoice:
+    """A stream by name or path, or from Python a Stream or a function from a seed to one."""
+
+    source: str | Stream | Callable[[int], Stream]
+    settings: dict[str, Any] = field(default_factory=dict)
+    title: str = ""
+
+    def build(self, seed: int) -> Stream:
+        if isinstance(self.source, str):
+            settings = {"seed": seed} | self.settings
+            return _load(self.source, json.dumps(plain(settings), sort_keys=True))
+        stream = self.source if isinstance(self.source, Stream) else self.source(seed)
+        return stream.for_tuning() if self.settings.get("split") == "validation" else stream
+
+    def label(self, stream: Stream) -> str:
+        name = short_name(self.source) if isinstance(self.source, str) else stream.name
+        shown = {key: value for key, value in self.settings.items() if key != "data"}
+        return self.title or (f"{name}:{spell(shown)}" if shown else name)
+
+
+@lru_cache(maxsize=1)
+def _load(source: str, settings: str) -> Stream:
+    """The runs of one seed follow each other, and share their stream."""
+    return load(source, **json.loads(settings))
+
+
+def forget_streams() -> None:
+    _load.cache_clear()
+
+
+@dataclass(frozen=True, eq=False)
+class MethodChoice:
+    """A method by name or `file.py::Class`, or from Python a learner, which is copied."""
+
+    source: Any
+    settings: dict[str, Any] = field(default_factory=dict)
+    title: str = ""
+
+    @classmethod
+    def of(cls, method: Any) -> "MethodChoice":
+        if isinstance(method, MethodChoice):
+            return method
+        return cls(*split_method(method)) if isinstance(method, str) else cls(as_learner(method))
+
+    def build(self) -> Learner:
+        if isinstance(self.source, str):
+            return make(self.source, **self.settings)
+        learner: Learner = copy.deepcopy(self.source)
+        return learner
+
+    def references(self) -> list[str]:
+        """Each `file.py::Name` that the method needs."""
+        values = [self.source, *self.settings.values()]
+        return [value for value in values if isinstance(value, str) and "::" in value]
+
+
+@dataclass(frozen=True)
+class Options:
+    """What all runs of a command share."""
+
+    device: str = "auto"
+    threads: int = 1
+    checkpoints: Path | None = None
+    predictions: Path | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    stream: StreamChoice
+    method: MethodChoice
+    options: Options
+    header: Result  # the result, before it has scores
+    key: str
+
+    @property
+    def predictions_file(self) -> Path | None:
+        name = f"{file_name(self.header.label)}-seed{self.header.seed}-{self.key[:8]}.csv"
+        return self.options.predictions and self.options.predictions / name
+
+    def named(self, result: Result) -> Result:
+        """A result under this job's labels: a stored one may have been asked for by other names."""
+        header = self.header
+        return replace(
+            result,
+            label=header.label,
+            stream_label=header.stream_label,
+            stream_settings=header.stream_settings,
+            provenance=result.provenance | {"key": self.key},
+        )
+
+    def failed(self, reason: str) -> Result:
+        return self.named(replace(self.header, status="failed", error=reason))
+
+
+class JobMaker:
+    """Checks each run before any starts."""
+
+    def __init__(self, options: Options, device_here: str) -> None:
+        self.options, self.device_here = options, device_here
+        self.checked: dict[tuple[MethodChoice, Spec], tuple[Learner, str]] = {}
+
+    def make(self, choice: StreamChoice, method: MethodChoice, seed: int) -> Job:
+        stream = choice.build(seed)
+        spec = stream.spec(self.device_here)
+        if (method, spec) not in self.checked:
+            learner = method.build()
+            learner.bind(spec, seed)
+            self.checked[method, spec] = learner, users_code(learner)
+        learner, code = self.checked[method, spec]
+        header = describe_run(learner, stream, seed)
+        header = replace(
+            header, label=method.title or header.label, stream_label=choice.label(stream)
+        )
+        key = fingerprint(
+            [header.method, header.method_settings, seed, code, own_code()],
+            [header.stream, header.stream_seed, stream.recipe, header.provenance],
+            [self.options.device, self.options.threads],
+        )
+        return Job(choice, method, self.options, header, key)
+
+
+def run_job(job: Job, on_progress: Progress | None = None) -> Result:
+    """Whatever goes wrong fails this run alone."""
+    options = job.options
+    try:
+        stream = job.stream.build(job.header.seed)
+        if stream.fingerprint != job.header.provenance["data"]:
+            raise InputError(f"The data of {stream.name} here is not what the study started with.")
+        result = evaluate(
+            job.method.build(),
+            stream,
+            seed=job.header.seed,
+            device=options.device,
+            threads=options.threads,
+            on_progress=on_progress,
+            checkpoint=Checkpoint(options.checkpoints) if options.checkpoints else None,
+            save_predictions=job.predictions_file,
+        )
+    except UnfadingError as error:
+        return job.failed(str(error))
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
+        where = f"{Path(own[-1].filename).name}, line {own[-1].lineno}"
+        return job.failed(f"{type(error).__name__}: {error} ({where})")
+    return job.named(result)

@@ -1,0 +1,137 @@
+"""A whole study: check everything, tune, run what is missing."""
+
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import Any
+
+from unfading.errors import InputError, unknown_name
+from unfading.result import Results
+from unfading.store.results import save_results
+from unfading.study.config import Experiment, Study, read_seeds, read_study
+from unfading.study.jobs import Job, MethodChoice, StreamChoice
+from unfading.study.runner import Runner
+from unfading.study.tuning import Search
+
+
+def run_study(
+    path: str | Path,
+    out: str | Path | None = None,
+    *,
+    jobs: int | None = None,
+    executor: Executor | None = None,
+    cluster: str | None = None,
+) -> Results:
+    """Run a study file on local workers, any `concurrent.futures` executor or a Dask cluster."""
+    study = read_study(path)
+    hardware: dict[str, Any] = {key: getattr(study, key) for key in HARDWARE}
+    with Runner(out, jobs=jobs, executor=executor, cluster=cluster, **hardware) as runner:
+        return conduct(study, runner)
+
+
+HARDWARE = ("device", "threads", "gpus_per_run")
+
+
+def run(
+    stream: Any,
+    methods: Sequence[Any],
+    seeds: Iterable[int] | int | str = range(5),
+    out: str | Path | None = None,
+    *,
+    jobs: int | None = 1,
+    executor: Executor | None = None,
+    device: str = "auto",
+    settings: dict[str, Any] | None = None,
+) -> Results:
+    """Each method with each seed, as `unfading run` does.
+
+    `stream` is a name or path (with its `settings`), a Stream, or a function from a seed to one.
+    A method is spelled as on the command line, or is a learner.
+    """
+    if settings and not isinstance(stream, str | Path):
+        raise InputError("`settings` is for a stream that is given by name or path.")
+    choice = StreamChoice(str(stream) if isinstance(stream, Path) else stream, settings or {})
+    listed = methods if isinstance(methods, list | tuple) else [methods]
+    experiment = Experiment([choice], [MethodChoice.of(each) for each in listed], read_seeds(seeds))
+    with Runner(out, jobs=jobs, executor=executor, device=device) as runner:
+        return conduct(Study([experiment]), runner)
+
+
+def check_study(study: Study, runner: Runner) -> tuple[list[list[Job]], list[Search]]:
+    """Each experiment's runs with untuned settings, and the searches to make."""
+    plans = [_jobs(experiment, runner, {}) for experiment in study.experiments]
+    searches = [
+        Search(study, stream, method, space)
+        for experiment in study.experiments
+        for stream in experiment.streams
+        for method, space in experiment.spaces.items()
+    ]
+    for search in searches:
+        search.check(runner)
+    for experiment, plan in zip(study.experiments, plans, strict=True):
+        _check_names(experiment, plan)
+        if experiment.spaces and (shared := set(experiment.seeds) & set(study.tuning_seeds)):
+            raise InputError(f"Seed {min(shared)} is both tuned on and reported. Keep them apart.")
+    return plans, searches
+
+
+def conduct(study: Study, runner: Runner, command: str = "") -> Results:
+    plans, searches = check_study(study, runner)
+    outcomes = {(search.stream, search.method): search.run(runner) for search in searches}
+    tuned = {pair: method for pair, (method, _) in outcomes.items()}
+    plans = [
+        _jobs(experiment, runner, tuned) if experiment.spaces else plan
+        for experiment, plan in zip(study.experiments, plans, strict=True)
+    ]
+    jobs = {(job.key, job.header.stream_label, job.header.label): job for p in plans for job in p}
+    runs = runner.run(list(jobs.values()))
+
+    about = {
+        "title": study.title,
+        "command": command,
+        "study": study.text,
+        "experiments": [_outline(*pair) for pair in zip(study.experiments, plans, strict=True)],
+        "tuning": [record for _, record in outcomes.values()],
+    }
+    results = Results(runs, {key: value for key, value in about.items() if value})
+    if runner.out:
+        save_results(results, runner.out)
+    return results
+
+
+def _jobs(
+    experiment: Experiment, runner: Runner, tuned: dict[tuple[StreamChoice, MethodChoice], Any]
+) -> list[Job]:
+    return [
+        runner.maker.make(stream, tuned.get((stream, method), method), seed)
+        for stream in experiment.streams
+        for seed in experiment.seeds
+        for method in experiment.methods
+    ]
+
+
+def _check_names(experiment: Experiment, jobs: list[Job]) -> None:
+    """Tables tell runs apart by their labels, so two different runs must not share them."""
+    keys: dict[tuple[str, str, int], str] = {}
+    for job in jobs:
+        header = job.header
+        if job.method not in experiment.spaces:
+            name = header.stream_label, header.label, header.seed
+            if keys.setdefault(name, job.key) != job.key:
+                raise InputError(
+                    f"Two different runs are both called {header.label} on {header.stream_label}. "
+                    "Give one of them another name or label."
+                )
+    names = dict.fromkeys(name for job in jobs for name in (job.header.label, job.header.method))
+    if experiment.baseline and experiment.baseline not in names:
+        raise unknown_name("baseline", experiment.baseline, names)
+
+
+def _outline(experiment: Experiment, jobs: list[Job]) -> dict[str, Any]:
+    return {
+        "title": experiment.title,
+        "baseline": experiment.baseline,
+        "keys": [job.key for job in jobs],
+        "streams": list(dict.fromkeys(job.header.stream_label for job in jobs)),
+        "methods": list(dict.fromkeys(job.header.label for job in jobs)),
+    }

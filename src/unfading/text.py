@@ -1,0 +1,50 @@
+"""Users' text stays text wherever it is written."""
+
+import re
+
+_FORMULA_START = r"^('*[=+\-@\t\r])"
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_LATEX = {
+    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
+    "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}",
+    "±": r"$\pm$", "−": "$-$", "²": "$^2$", "†": r"$\dagger$", "–": "--", "\n": " ",
+} | {character: "\\" + character for character in "&%$#_{}"}  # fmt: skip
+
+
+def csv_text(text: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
+    return f"'{text}" if re.match(_FORMULA_START, text) and not re.match(_NUMBER, text) else text
+
+
+def from_csv_text(text: str) -> str:
+    """Undo `csv_text`."""
+    return text[1:] if text.startswith("'") and csv_text(text[1:]) == text else text
+
+
+def printable(text: str) -> str:
+    """Control characters, which could steer a terminal, are shown as escapes."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def latex_text(text: str) -> str:
+    return "".join(_LATEX.get(character, character) for character in printable(text))
+
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", printable(text)).replace("\n", " ")
+
+
+def file_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9.=]+", "-", text).strip("-.")[:60] or "unnamed"
+
+
+def natural_key(text: str) -> list[str | int]:
+    """Sorts 2 before 10."""
+    parts = re.split(r"([0-9]{1,100})", text.casefold())
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)]
+
+
+def count(number: int, noun: str) -> str:
+    plural = noun + ("es" if noun.endswith(("s", "ch")) else "s")
+    return f"{number:,} {noun if number == 1 else plural}"

@@ -1,0 +1,1 @@
+"""Recipes, networks, plans and the two trainers."""

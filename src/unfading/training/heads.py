@@ -1,0 +1,68 @@
+"""Output layers that grow as classes arrive.
+
+Each task's rows are a parameter of their own, so optimiser state and penalties never need
+padding, and old rows can be frozen.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class GrowingHead(nn.Module):
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.features = features
+        self.weights = nn.ParameterList()
+
+    @property
+    def outputs(self) -> int:
+        return sum(len(block) for block in self.weights)
+
+    def grow(self, outputs: int) -> None:
+        raise NotImplementedError
+
+    def _uniform(self, *shape: int) -> Tensor:
+        return (2 * torch.rand(shape) - 1) * self.features**-0.5
+
+
+class LinearHead(GrowingHead):
+    """IIRC's reference makes all rows at the start, and weight decay shrinks the unused ones.
+
+    A learner cannot know the future classes, so `decay` shrinks in their place: it has no
+    gradient of its own, and new rows are scaled by it.
+    """
+
+    def __init__(self, features: int, normal: bool) -> None:
+        super().__init__(features)
+        self.normal = normal
+        self.biases = nn.ParameterList()
+        self.decay = nn.Parameter(torch.ones(()))
+
+    def grow(self, outputs: int) -> None:
+        decay = self.decay.detach()
+        weights = self._uniform(outputs, self.features)
+        if self.normal:
+            weights = torch.randn(outputs, self.features) * self.features**-0.5
+        self.weights.append(nn.Parameter(weights.to(decay.device) * decay))
+        self.biases.append(nn.Parameter(self._uniform(outputs).to(decay.device) * decay))
+
+    def forward(self, features: Tensor) -> Tensor:
+        biases = torch.cat(list(self.biases)) + 0 * self.decay
+        return functional.linear(features, torch.cat(list(self.weights)), biases)
+
+
+class CosineHead(GrowingHead):
+    """A learned `sigma` times the cosine between the feature and each row."""
+
+    def __init__(self, features: int) -> None:
+        super().__init__(features)
+        self.sigma = nn.Parameter(torch.ones(()))
+
+    def grow(self, outputs: int) -> None:
+        rows = self._uniform(outputs, self.features)
+        self.weights.append(nn.Parameter(rows.to(self.sigma.device)))
+
+    def forward(self, features: Tensor) -> Tensor:
+        rows = functional.normalize(torch.cat(list(self.weights)))
+        return self.sigma * functional.linear(functional.normalize(features), rows)

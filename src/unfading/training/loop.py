@@ -1,0 +1,87 @@
+"""One task's training: choose a trainer, run its rounds, follow the validation score."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Protocol
+
+import torch
+
+from unfading.errors import InputError, LearnerError
+from unfading.training.model import Model
+from unfading.training.plan import Plan, Round, Session, Timetable
+from unfading.training.torch_trainer import TorchTrainer
+
+PATIENCE, SMALLEST_GAIN = 10, 1e-3
+
+
+class Trainer(Protocol):
+    name: str
+
+    def run(self, this: Round) -> None: ...
+
+
+def why_not_fused(model: Model, custom_step: bool) -> str | None:
+    if custom_step:
+        return "this method changes the loss or the gradients"
+    if model.dense_layers() is None:
+        return "it trains only the float32 MLP, on numeric targets"
+    if model.recipe.optimizer != "adam" or model.recipe.weight_decay:
+        return "it has only Adam without weight decay"
+    return None if model.device.type == "cpu" else "it runs only on the CPU"
+
+
+def takes_fused(model: Model, custom_step: bool) -> bool:
+    obstacle = why_not_fused(model, custom_step)
+    if obstacle and model.recipe.trainer == "fused":
+        raise InputError(f"Cannot use trainer=fused: {obstacle}. Use trainer=auto.")
+    return obstacle is None and model.recipe.trainer != "torch"
+
+
+def train(
+    model: Model,
+    plan: Plan,
+    session: Session,
+    seed: int,
+    validate: Callable[[], float] | None = None,
+    pause: Callable[[float], None] = lambda share_done: None,
+) -> str:
+    """Go on from where `session` stands. Returns the name of the trainer."""
+    recipe = model.recipe
+    trainer: Trainer
+    if takes_fused(model, bool(plan.loss or plan.transform)):
+        from unfading.training.fused import FusedTrainer
+
+        trainer = FusedTrainer(model, plan, session)
+    else:
+        trainer = TorchTrainer(model, plan, session, seed)
+    timetable = Timetable(recipe, plan, seed, session.task)
+    while session.round < timetable.rounds:
+        this = timetable.round(session.round)
+        trainer.run(replace(this, rates=this.rates * session.rate_factor))
+        session.round += 1
+        session.steps += len(this.sizes)
+        if not torch.stack([value.detach().sum() for value in model.parameters()]).isfinite().all():
+            raise LearnerError(
+                f"Training diverged in task {session.task}: the weights are no longer finite. "
+                "Try a lower lr."
+            )
+        if validate:
+            follow_validation(model, session, validate())
+        if session.round < timetable.rounds:
+            pause(session.round / timetable.rounds)
+    if session.best_weights:
+        model.load_state_dict(session.best_weights)
+    return trainer.name
+
+
+def follow_validation(model: Model, session: Session, score: float) -> None:
+    if model.recipe.keep_epoch == "best" and score >= session.best_score:
+        session.best_score, session.best_weights = score, model.weights()
+    if model.recipe.schedule != "plateau":
+        return
+    if score > session.plateau_score + SMALLEST_GAIN:
+        session.plateau_score, session.rounds_without_gain = score, 0
+    else:
+        session.rounds_without_gain += 1
+    if session.rounds_without_gain > PATIENCE:
+        session.rate_factor, session.rounds_without_gain = session.rate_factor / 10, 0

@@ -1,0 +1,132 @@
+"""A body and a head, on a device."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from unfading.contract import Spec
+from unfading.devices import pick_device, pick_precision
+from unfading.errors import InputError
+from unfading.hashing import generator
+from unfading.images import Inputs
+from unfading.training.feeds import make_feed
+from unfading.training.heads import CosineHead, GrowingHead, LinearHead
+from unfading.training.networks import IMAGE_NETWORKS, MLP, build_body, dense, is_image
+from unfading.training.recipes import Recipe
+
+
+class Model(nn.Module):
+    """A user's module is the whole network for values, and the body for labels."""
+
+    def __init__(self, recipe: Recipe, spec: Spec, seed: int) -> None:
+        super().__init__()
+        self.recipe, self.target = recipe, spec.target
+        self.device = model_device(recipe, spec)
+        on_images = is_image(spec.input_shape)
+        # Small dense layers gain nothing from bfloat16, and regression needs the digits.
+        wanted = "float32" if recipe.precision == "auto" and not on_images else recipe.precision
+        self.precision = pick_precision(wanted, self.device)
+
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(generator(seed, "weights").integers(2**32)))
+            self.body = build_body(recipe, spec).float().cpu()
+            self.head = self._build_head(spec, self._feature_count(spec))
+        self.to(self.device)
+        if on_images:
+            self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def _feature_count(self, spec: Spec) -> int:
+        rows = torch.zeros(2, *spec.input_shape)
+        rows = rows.movedim(3, 1) if is_image(spec.input_shape) else rows
+        try:
+            with torch.no_grad():
+                return int(self.body.eval()(rows).reshape(2, -1).shape[1])
+        except (RuntimeError, AttributeError, ValueError) as error:
+            raise InputError(
+                f"The network must turn a batch of shape {tuple(rows.shape)} into one tensor: "
+                f"{str(error).splitlines()[0]}"
+            ) from None
+
+    def _build_head(self, spec: Spec, features: int) -> nn.Module:
+        if spec.target == "labels":
+            if self.recipe.head == "cosine":
+                return CosineHead(features)
+            return LinearHead(features, normal=self.recipe.network == "resnet32")
+        if self.recipe.head == "cosine":
+            raise InputError("head=cosine is for labels, but this stream has numeric targets.")
+        if self.recipe.network in ("mlp", *IMAGE_NETWORKS):
+            return dense(features, spec.outputs)
+        if features != spec.outputs:
+            raise InputError(
+                f"The network gives {features} outputs a row, but the stream has {spec.outputs}."
+            )
+        return nn.Identity()
+
+    @property
+    def growing_head(self) -> GrowingHead:
+        assert isinstance(self.head, GrowingHead)
+        return self.head
+
+    def dense_layers(self) -> list[nn.Linear] | None:
+        """The layers of a plain float32 MLP, or None for any other network."""
+        is_plain = isinstance(self.body, MLP) and isinstance(self.head, nn.Linear)
+        if not is_plain or self.precision != "float32":
+            return None
+        return [layer for layer in self.modules() if isinstance(layer, nn.Linear)]
+
+    def features(self, inputs: Tensor) -> Tensor:
+        if self.precision == "float32":
+            features: Tensor = self.body(inputs)
+        else:
+            with torch.autocast(self.device.type, torch.bfloat16):
+                features = self.body(inputs)
+        return features.float().reshape(len(inputs), -1)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs: Tensor = self.head(self.features(inputs))
+        return outputs
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Averaged over the rows and over the outputs that it covers."""
+        if self.target == "values":
+            return functional.mse_loss(outputs, targets)
+        return functional.binary_cross_entropy_with_logits(outputs, targets)
+
+    @torch.no_grad()
+    def infer(self, x: Inputs, features: bool = False) -> Tensor:
+        """Outputs or features on the CPU, in evaluation mode and without augmentation."""
+        self.eval()
+        size = 128 if len(x.shape) > 2 else 4096
+        compute = self.features if features else self.forward
+        chunks = []
+        for start in range(0, len(x), 32 * size):  # bounds what is on the device at once
+            feed = make_feed(x[start : start + 32 * size], self.recipe, self.device)
+            chunks += [compute(inputs) for inputs in feed.in_order(size)]
+        return torch.cat(chunks).cpu()
+
+    def weights(self) -> dict[str, Tensor]:
+        """A copy, never an alias of the live weights."""
+        return {name: value.detach().clone() for name, value in self.state_dict().items()}
+
+    def trainable(self) -> dict[str, nn.Parameter]:
+        return {name: value for name, value in self.named_parameters() if value.requires_grad}
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> Any:
+        if isinstance(self.head, GrowingHead):
+            while (key := f"head.weights.{len(self.head.weights)}") in state_dict:
+                self.head.grow(len(state_dict[key]))
+        return super().load_state_dict(state_dict, strict, assign)
+
+
+def model_device(recipe: Recipe, spec: Spec) -> torch.device:
+    """`auto` leaves a small MLP on the CPU, where the fused trainer outruns any GPU."""
+    is_small = recipe.network == "mlp" and max(recipe.hidden, default=0) <= 256
+    could_fuse = is_small and spec.target == "values" and recipe.trainer != "torch"
+    if spec.device == "auto" and (could_fuse or recipe.trainer == "fused"):
+        return torch.device("cpu")
+    return pick_device(spec.device)
