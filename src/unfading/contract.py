@@ -194,3 +194,11 @@ def checked_predictions(learner: Learner, x: Inputs, outputs: int) -> Array:
             f"{learner.name}.predict gave scores; it must give True or False for each class."
         )
     return predicted.astype(bool)
+
+
+def check_vectors(learner: Learner, spec: Spec) -> None:
+    if len(spec.input_shape) != 1:
+        raise InputError(
+            f"{learner.name} needs feature vectors, not inputs of shape {spec.input_shape}. "
+            "For images, add a backbone: --backbone facebook/dinov2-small."
+        )

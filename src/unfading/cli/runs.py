@@ -99,6 +99,7 @@ def study(
     check: Annotated[
         bool, Option("--check", help="Check the study and its data, and run nothing.")
     ] = False,
+    data: options.Data = None,
     fresh: options.Fresh = False,
     no_report: options.NoReport = False,
 ) -> None:
@@ -108,7 +109,7 @@ def study(
     from unfading.study.runner import Runner
     from unfading.text import count, file_name
 
-    planned = read_study(file)
+    planned = read_study(file, data)
     hardware = {key: getattr(planned, key) for key in HARDWARE}
     if check:
         plans, searches = check_study(planned, Runner())

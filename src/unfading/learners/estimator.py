@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from unfading import settings as base
-from unfading.contract import Array, Learner, Lesson, Privilege, Spec
+from unfading.contract import Array, Learner, Lesson, Privilege, Spec, check_vectors
 from unfading.errors import InputError, unknown_name
 from unfading.hashing import generator
 from unfading.images import Inputs
@@ -53,8 +53,7 @@ class Estimator(Learner):
         if is_classifier(self.template) != (spec.target == "labels"):
             wanted = "classifier" if spec.target == "labels" else "regressor"
             raise InputError(f"This stream needs a {wanted}, and {self.name} is not one.")
-        if len(spec.input_shape) != 1:
-            raise InputError(f"{self.name} needs feature vectors. For images, add --backbone.")
+        check_vectors(self, spec)
         if self.update == "partial_fit" and not hasattr(self.template, "partial_fit"):
             raise InputError(f"{self.name} has no partial_fit. Use update=refit.")
 

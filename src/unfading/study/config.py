@@ -13,6 +13,7 @@ from unfading.errors import InputError, unknown_name
 from unfading.learners.registry import split_method
 from unfading.limits import check_limit
 from unfading.settings import Settings, checked_seed, parse_seeds, spell
+from unfading.streams.iirc import BENCHMARKS
 from unfading.streams.registry import PATH_SETTINGS, is_named
 from unfading.study.jobs import MethodChoice, StreamChoice
 
@@ -96,8 +97,8 @@ class Study:
     text: str = ""
 
 
-def read_study(path: str | Path) -> Study:
-    """Paths in the file are relative to the file."""
+def read_study(path: str | Path, data: str | Path | None = None) -> Study:
+    """Paths in the file are relative to the file. `data` is where the image benchmarks are."""
     path = Path(path).expanduser()
     try:
         text = path.read_text(encoding="utf-8-sig")
@@ -108,7 +109,7 @@ def read_study(path: str | Path) -> Study:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
     tuning = _Tuning.checked(top.tuning, "[tuning]")
     parts = [_Experiment.checked(each, "an experiment") for each in top.experiments]
-    experiments = [_experiment(part, top, path.parent) for part in parts or [_Experiment()]]
+    experiments = [_experiment(part, top, path.parent, data) for part in parts or [_Experiment()]]
     runs = sum(len(e.streams) * len(e.methods) * len(e.seeds) for e in experiments)
     check_limit("runs in a study", runs, path.name)
     return Study(
@@ -133,7 +134,7 @@ def read_seeds(seeds: Any) -> list[int]:
     return list(dict.fromkeys(listed))
 
 
-def _experiment(part: _Experiment, top: _File, folder: Path) -> Experiment:
+def _experiment(part: _Experiment, top: _File, folder: Path, data: str | Path | None) -> Experiment:
     """What an experiment leaves out, it takes from the top of the file."""
     streams, methods = part.streams or top.streams, part.methods or top.methods
     if not streams or not methods:
@@ -143,6 +144,7 @@ def _experiment(part: _Experiment, top: _File, folder: Path) -> Experiment:
         source = entry.name if is_named(entry.name) else _beside(entry.name, folder)
         for settings, title in _variants(entry, {}):
             paths = {k: _beside(v, folder) for k, v in settings.items() if k in PATH_SETTINGS}
+            paths |= {"data": str(data)} if data and entry.name in BENCHMARKS else {}
             stream_choices.append(StreamChoice(source, settings | paths, title))
     method_choices, spaces = [], {}
     for method in (_entry(each, _MethodEntry, "a method") for each in methods):

@@ -1,5 +1,6 @@
 """Choosing settings with Optuna, on validation rows only and with one budget for all methods."""
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -37,6 +38,10 @@ class Search:
         optuna, trials = _optuna(), []
         sampler = optuna.samplers.TPESampler(seed=0, n_startup_trials=2 * TRIALS_IN_A_ROUND)
         search = optuna.create_study(direction="maximize", sampler=sampler)
+        sizes = [len(span.choices) for span in self.space.values()]
+        if math.prod(sizes) <= self.study.trials:  # a small grid is tried whole
+            for numbers in itertools.product(*map(range, sizes)):
+                search.enqueue_trial(dict(zip(self.space, numbers, strict=True)))
         for start in range(0, self.study.trials, TRIALS_IN_A_ROUND):
             asked = [search.ask() for _ in range(min(TRIALS_IN_A_ROUND, self.study.trials - start))]
             candidates = [self._suggest(trial) for trial in asked]

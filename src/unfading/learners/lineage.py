@@ -1,0 +1,121 @@
+"""Prototypes that find their own hierarchy."""
+
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from unfading import settings as base
+from unfading.contract import Array, Learner, Lesson, Spec, check_vectors
+from unfading.hashing import generator
+from unfading.hierarchy import NO_PARENT, lines_of
+from unfading.images import Inputs
+from unfading.learners.hcv import with_ancestors
+from unfading.learners.kinship import Kinship
+from unfading.learners.prototypes import FEWEST_ROWS, Nearness, Prototypes
+from unfading.limits import check_memory
+from unfading.metrics.moments import centre_and_scale
+
+CHUNK_ROWS = 4096
+# A descendant of the best fit is the parent if it fits nearly as well, in shares of the usual gap.
+NEARLY_AS_WELL = 0.05
+
+
+class Lineage(Learner):
+    """Finds the classes' hierarchy, and predicts a class with its ancestors. Stores no rows.
+
+    Each distinct set of labels is a kind, summed up as one prototype for `prototype_rows` rows.
+    A new class becomes the child of an old one whose prototypes already describe its rows, and
+    those prototypes retire. The others go on standing for the children not taught yet.
+    """
+
+    class Settings(base.Settings):
+        prototype_rows: Annotated[int, Field(ge=FEWEST_ROWS)] = 80
+
+    name = "lineage"
+    targets = ("labels",)
+
+    def check(self, spec: Spec) -> None:
+        super().check(spec)
+        check_vectors(self, spec)
+        check_memory(60 * spec.input_shape[0] ** 2, f"lineage on {spec.input_shape[0]:,} inputs")
+
+    def start(self, spec: Spec, seed: int) -> None:
+        super().start(spec, seed)
+        self.prototypes = Prototypes(spec.input_shape[0])
+        self.label_sets = np.zeros((0, 0), dtype=bool)  # of each kind
+        self.parents = np.zeros(0, dtype=np.int64)
+        self.scale = np.ones(spec.input_shape[0])
+        self.tasks = self.steps = self.stored_rows = 0
+
+    def learn(self, lesson: Lesson) -> None:
+        x, old_kinds = np.asarray(lesson.x), len(self.label_sets)
+        if not self.tasks:
+            self.scale = centre_and_scale(x)[1]
+        kind_of_row = self._kinds(lesson.y)
+        rows = {int(kind): x[kind_of_row == kind] for kind in np.unique(kind_of_row)}
+        for kind, own in rows.items():
+            rng = generator(self.seed, "prototypes", self.tasks, kind)
+            self.prototypes.add(own, kind, self.settings.prototype_rows, self.scale, rng)
+        self.prototypes.whiten()
+        self.parents = np.append(self.parents, np.array([NO_PARENT] * len(lesson.new_outputs), int))
+        if old_kinds and len(self.label_sets) > 1 and not self.spec.single_label:
+            kinship = Kinship(self.prototypes)
+            self._find_parents(kinship, rows, old_kinds, lesson.new_outputs)
+            self._retire(kinship, rows)
+        self.tasks += 1
+
+    def predict(self, x: Inputs) -> Array:
+        prototypes = self.prototypes
+        if not self.tasks:
+            return np.zeros((len(x), 0), dtype=bool)
+        nearness = Nearness(prototypes.whitened(prototypes.means[prototypes.is_active]))
+        chunks = (np.asarray(x[i : i + CHUNK_ROWS]) for i in range(0, len(x), CHUNK_ROWS))
+        nearest = np.concatenate([nearness(prototypes.whitened(c)).argmax(axis=1) for c in chunks])
+        kinds = prototypes.kinds[prototypes.is_active][nearest]
+        return np.asarray(with_ancestors(self.label_sets, self.parents)[kinds])
+
+    def diagnostics(self) -> dict[str, Any]:
+        found = {} if self.spec.single_label else {"parents": self.parents}
+        return found | {"prototypes": len(self.prototypes.means)}
+
+    def provenance(self) -> dict[str, str]:
+        return {"device": "cpu", "trainer": "exact"}
+
+    def _kinds(self, y: Array) -> Array:
+        sets, of_row = np.unique(y, axis=0, return_inverse=True)
+        known = np.pad(self.label_sets, ((0, 0), (0, y.shape[1] - self.label_sets.shape[1])))
+        number = {labels.tobytes(): kind for kind, labels in enumerate(known)}
+        new = [labels for labels in sets[::-1] if labels.tobytes() not in number]
+        number |= {labels.tobytes(): len(known) + i for i, labels in enumerate(new)}
+        self.label_sets = np.vstack([known, *new])
+        return np.asarray(np.array([number[labels.tobytes()] for labels in sets])[of_row.ravel()])
+
+    def _lone_classes(self) -> dict[int, int]:
+        """The class of each kind that has just one label."""
+        lone = np.flatnonzero(self.label_sets.sum(axis=1) == 1)
+        return {int(kind): int(self.label_sets[kind].argmax()) for kind in lone}
+
+    def _find_parents(
+        self, kinship: Kinship, rows: dict[int, Array], old_kinds: int, new_classes: range
+    ) -> None:
+        class_of = self._lone_classes()
+        candidates = [kind for kind in class_of if kind < old_kinds]
+        lines = lines_of(self.parents)
+        for kind in (kind for kind in rows if class_of.get(kind) in new_classes):
+            fits = kinship.containers(kind, rows[kind], candidates)
+            if not fits:
+                continue
+            best = min(fits, key=lambda each: fits[each])
+            good = (each for each in fits if fits[each] <= fits[best] + NEARLY_AS_WELL)
+            below = (each for each in good if lines[class_of[each], class_of[best]])
+            parent = max(below, key=lambda each: lines[class_of[each]].sum())
+            self.parents[class_of[kind]] = class_of[parent]
+
+    def _retire(self, kinship: Kinship, rows: dict[int, Array]) -> None:
+        """An ancestor that is taught again brings new prototypes, which may retire too."""
+        class_of, lines = self._lone_classes(), lines_of(self.parents)
+        for child in (kind for kind in class_of if self.parents[class_of[kind]] != NO_PARENT):
+            for ancestor in (kind for kind in class_of if lines[class_of[child], class_of[kind]]):
+                if ancestor != child and (child in rows or ancestor in rows):
+                    self.prototypes.is_active[kinship.taken_over(child, ancestor)] = False
