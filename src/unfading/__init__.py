@@ -29,17 +29,17 @@ __all__ = [
 __getattr__ = lazy_exports(
     __name__,
     dict.fromkeys(["learners", "metrics", "streams"], "")
-    | dict.fromkeys(["Learner", "Lesson", "Spec"], "contract")
-    | dict.fromkeys(["Result", "Results"], "result")
-    | dict.fromkeys(["learn", "predict"], "store.models")
-    | dict.fromkeys(["load_results", "save_results"], "store.results")
-    | dict.fromkeys(["run", "run_study"], "study.run")
+    | dict.fromkeys(["Learner", "Lesson", "Spec"], ".contract")
+    | dict.fromkeys(["Result", "Results"], ".result")
+    | dict.fromkeys(["learn", "predict"], ".store.models")
+    | dict.fromkeys(["load_results", "save_results"], ".store.results")
+    | dict.fromkeys(["run", "run_study"], ".study.run")
     | {
-        "Checkpoint": "store.checkpoint",
-        "Stream": "streams.stream",
-        "check_learner": "checks",
-        "evaluate": "protocol",
-        "score_predictions": "readers.predictions",
-        "write_report": "report.page",
+        "Checkpoint": ".store.checkpoint",
+        "Stream": ".streams.stream",
+        "check_learner": ".checks",
+        "evaluate": ".protocol",
+        "score_predictions": ".readers.predictions",
+        "write_report": ".report.page",
     },
 )

@@ -64,7 +64,7 @@ class Learner(Stateful):
 
     name: ClassVar[str] = "Learner"
     targets: ClassVar[tuple[Target, ...]] = ("values", "labels")
-    transient = ("settings", "spec", "seed", "given", "_untrained")
+    transient: ClassVar[tuple[str, ...]] = ("settings", "spec", "seed", "given", "_untrained")
 
     settings: Any = None
     given: dict[str, Any]
@@ -175,7 +175,7 @@ def all_settings(learner: Learner) -> dict[str, Any]:
 
 def checked_predictions(learner: Learner, x: Inputs, outputs: int) -> Array:
     """`predict`, held to the contract: a wrong shape would broadcast into a wrong score."""
-    given = learner.predict(x)
+    given: Any = learner.predict(x)
     predicted = np.asarray(given.numpy(force=True) if hasattr(given, "detach") else given)
     if predicted.shape == (len(x),) and outputs == 1:
         predicted = predicted[:, None]

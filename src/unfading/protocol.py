@@ -150,6 +150,8 @@ class _Run(Stateful):
             )
 
     def _learn(self) -> None:
+        started = 0.0
+
         def pause(share_done: float) -> None:
             nonlocal started
             self.seconds += time.perf_counter() - started

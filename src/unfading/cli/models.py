@@ -38,7 +38,7 @@ def learn(
         float | None,
         Option(
             metavar="X",
-            help="Refuse an update that leaves an earlier batch more than this below its best score.",
+            help="Refuse an update that leaves an earlier batch this far below its best.",
         ),
     ] = None,
     no_holdout: Annotated[
@@ -63,9 +63,9 @@ def learn(
     from unfading.report.terminal import say
     from unfading.store import models
 
-    settings = options.data_settings(context.params, sets) | (
-        {"test_share": 0} if no_holdout else {}
-    )
+    settings = options.data_settings(context.params, sets)
+    if no_holdout:
+        settings["test_share"] = 0
     with redirect_stdout(sys.stderr):
         update = models.learn(model, source, method, max_drop=max_drop, **settings)
     if as_json:

@@ -39,7 +39,8 @@ def describe(
     from unfading.report.terminal import say
     from unfading.streams.registry import load
 
-    about = load(stream, **{"seed": seed} | options.data_settings(context.params, sets)).describe()
+    settings: dict[str, Any] = {"seed": seed} | options.data_settings(context.params, sets)
+    about = load(stream, **settings).describe()
     if as_json:
         print(json.dumps({"format": 1, **about}))
     else:
@@ -68,7 +69,8 @@ def _show_stream(about: dict[str, Any]) -> None:
     for key, value in (read | read.pop("conventions", {})).items():
         if value not in (None, [], {}) and key != "conventions":
             say(
-                f"{key.replace('_', ' ')}: {some_of(value, 20) if isinstance(value, list) else value}"
+                f"{key.replace('_', ' ')}: "
+                f"{some_of(value, 20) if isinstance(value, list) else value}"
             )
     say()
     if inputs:

@@ -38,12 +38,14 @@ class ProgressWatcher(Watcher):
         self.what, self.ended = what, 0
         if stored and what == "Running":
             print(
-                f"Reusing {count(stored, 'stored run')}; {len(missing):,} to go. --fresh repeats them.",
+                f"Reusing {count(stored, 'stored run')}; {len(missing):,} to go. --fresh "
+                "repeats them.",
                 file=sys.stderr,
             )
         if missing and self.is_local and (seconds := estimate_seconds(list(missing))):
             print(
-                f"This will take roughly {_duration(seconds / workers)}. A method's epochs=N shortens "
+                f"This will take roughly {_duration(seconds / workers)}. A method's epochs=N "
+                "shortens "
                 "it, and the same command resumes it.",
                 file=sys.stderr,
             )

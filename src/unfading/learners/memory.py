@@ -103,8 +103,8 @@ class MemoryLearner(GradientLearner):
         members = lesson.y if by_class else np.ones((len(lesson.y), 1), dtype=bool)
         total = self.settings.total
         most = self.settings.keep if total is None else math.ceil(total / members.shape[1])
-        groups = np.flatnonzero(members.any(axis=0))
-        if not most or not len(groups):
+        groups = np.flatnonzero(members.any(axis=0)).tolist()
+        if not most or not groups:
             return
         picks = [self.choose(lesson, np.flatnonzero(members[:, g]), most, g) for g in groups]
         rows, rank = (np.concatenate(parts) for parts in zip(*picks, strict=True))

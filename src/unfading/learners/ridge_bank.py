@@ -229,7 +229,8 @@ def _lines(block: Block, x: Array, z: Array) -> Array:
 def _waves(block: Block, x: Array, z: Array) -> Array:
     def at(points: Array) -> Array:
         angles = (block["frequencies"] @ points.T).astype(np.float32)  # its sine is 10 times faster
-        return np.vstack([np.sin(angles), np.cos(angles)]) / np.float32(np.sqrt(len(angles)))
+        waves: Array = np.vstack([np.sin(angles), np.cos(angles)])
+        return waves / np.float32(np.sqrt(len(angles)))
 
     points = z[:, block["inputs"]]
     if not block["is_late"]:

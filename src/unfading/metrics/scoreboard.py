@@ -5,7 +5,7 @@ A stage is the number of the task learned last, or -1 before any.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from unfading.state import Stateful
 
 
 class Scoreboard(Stateful):
-    transient = ("tasks",)
+    transient: ClassVar[tuple[str, ...]] = ("tasks",)
 
     def __init__(self, tasks: Sequence[str]) -> None:
         self.tasks = list(tasks)

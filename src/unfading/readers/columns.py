@@ -16,7 +16,7 @@ from unfading.readers.grid import Dialect, Sheet
 Kind = Literal["number", "date", "time", "text", "empty"]
 Readings = dict[str, pl.Series]  # one column's values under each convention
 SAMPLE_ROWS = 2000
-_WHAT = {"number": "a number", "date": "a date", "time": "a time of day"}
+_WHAT: dict[Kind, str] = {"number": "a number", "date": "a date", "time": "a time of day"}
 
 
 class Table:
@@ -62,7 +62,7 @@ class Table:
             filled += len(sample)
         if not filled:
             return "empty"
-        best = max(("number", "date", "time"), key=lambda kind: votes[kind])
+        best = max(_WHAT, key=lambda kind: votes[kind])
         return best if 2 * votes[best] >= filled else "text"
 
     def texts(self, column: str, keep: tuple[str, ...] = ()) -> pl.Series:
@@ -128,7 +128,8 @@ class Table:
                 f" (nor are {len(unread) - 1} more cells)" * (len(unread) > 1),
             )
             raise InputError(
-                f"{sheet.where(unread[0], column)}: '{word:.60}' is not {_WHAT[kind]}{more}. Mend it, "
+                f"{sheet.where(unread[0], column)}: '{word:.60}' is not {_WHAT[kind]}{more}. "
+                "Mend it, "
                 "or give it to --missing if it marks a gap. --categories reads a column as text."
             )
         return values
@@ -166,7 +167,8 @@ class Table:
             return readings[chosen]
         ways = " or ".join(f"--{flag} {way}" for way in readings)
         raise InputError(
-            f"{sheet.where(differing[0], column)}: '{cells[differing[0]]}' can be read in two ways, "
+            f"{sheet.where(differing[0], column)}: '{cells[differing[0]]}' can be read in two "
+            "ways, "
             f"and nothing in the data says which. Add {ways}."
         )
 

@@ -5,6 +5,7 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Iterator
 from itertools import islice, zip_longest
 
 import numpy as np
@@ -37,7 +38,7 @@ def read_delimited(name: str, content: bytes, dialect: Dialect) -> Sheet:
         raise InputError(f"The separator is one character, tab, comma or space, not '{separator}'.")
     if b"\n" not in content:
         content = content.replace(b"\r", b"\n")
-    csv.field_size_limit(max(csv.field_size_limit(), LARGE_BYTES))
+    csv.field_size_limit(2**24)
     text = content[:HEAD_BYTES].decode(errors="ignore")
     try:
         separator = separator or _find_separator(text)
@@ -77,7 +78,7 @@ def as_utf8(name: str, content: bytes, encoding: str | None) -> tuple[bytes, str
     return content, found
 
 
-def _reader(text: str, separator: str, strict: bool = False) -> "csv._reader":
+def _reader(text: str, separator: str, strict: bool = False) -> Iterator[list[str]]:
     lines = io.StringIO(text, newline="")
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 

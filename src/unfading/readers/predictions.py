@@ -59,7 +59,8 @@ def score_predictions(source: Any, **settings: Any) -> dict[str, Any]:
         scores = _score_values(table, value_pairs, grid)
     else:
         raise InputError(
-            f"{table.sheets[0].name} needs the columns y_true and y_pred, or gold and pred, but has "
+            f"{table.sheets[0].name} needs the columns y_true and y_pred, or gold and pred, "
+            "but has "
             f"{some_of(table.names, 12)}. --y-true, --y-pred, --gold and --pred name others."
         )
     return {"format": FORMAT, **scores, "warnings": warnings + scores["warnings"]}
@@ -120,7 +121,8 @@ def _grid(table: Table, columns: dict[str, str | None], warnings: list[str]) -> 
         names = cells[np.argsort(stage, kind="stable")].unique(maintain_order=True).to_list()
         task = cells.cast(pl.Enum(names)).to_physical().cast(pl.Int64).to_numpy()
         warnings.append(
-            f"Tasks have names, not numbers. They are taken as learned in the order {some_of(names)}."
+            "Tasks have names, not numbers. They are taken as learned in the order "
+            f"{some_of(names)}."
         )
     count = max(count, len(names))
     present = np.zeros((count + 1, count), dtype=bool)
@@ -193,7 +195,8 @@ def _score_labels(
         )
     if len(stages) > 1 and known[0] == known[-1] and (parents >= 0).any():
         scores["warnings"].append(
-            "Stage 0's gold already has every class. IIRC's truth holds only the labels taught so far."
+            "Stage 0's gold already has every class. IIRC's truth holds only the labels "
+            "taught so far."
         )
     return scores
 
@@ -221,7 +224,8 @@ def _once_each(
         if (differs := side.of_row[rows] != side.of_row[rows[first]][position]).any():
             i = int(differs.argmax())
             raise InputError(
-                f"{table.where(int(rows[i]), column)}: the id '{ids[i]}' came before in this stage with "
+                f"{table.where(int(rows[i]), column)}: the id '{ids[i]}' came before in this "
+                "stage with "
                 "other labels. An id names one sample across all tasks."
             )
     return rows[first], position

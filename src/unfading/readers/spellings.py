@@ -89,7 +89,7 @@ def _date(pattern: str, *groups: int) -> pl.Expr:
         for group in groups
     )
     month = month.str.slice(0, 3).replace({name: str(i + 1) for i, name in enumerate(_MONTHS)})
-    century = pl.when(year.str.len_chars() == 4).then(pl.lit(""))
-    century = century.when(year < "69").then(pl.lit("20")).otherwise(pl.lit("19"))
+    is_whole = pl.when(year.str.len_chars() == 4).then(pl.lit(""))
+    century = is_whole.when(year < "69").then(pl.lit("20")).otherwise(pl.lit("19"))
     written = pl.concat_str(century + year, month, day, separator="-")
     return written.str.to_date("%Y-%m-%d", strict=False)

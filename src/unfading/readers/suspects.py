@@ -35,7 +35,8 @@ def suspect_inputs(
     warnings = [f"Column '{name}' looks like a row id. Consider --drop {name}." for name in ids]
     if leaks:
         warnings.append(
-            f"The target can be read off {some_of(repr(name) for name in leaks)}. If that is not known "
+            f"The target can be read off {some_of(repr(name) for name in leaks)}. If that is "
+            "not known "
             f"when predicting, the scores mean nothing: add --drop {','.join(leaks)}."
         )
     return warnings

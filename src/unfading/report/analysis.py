@@ -95,7 +95,7 @@ class Section:
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
-        """Each method against the baseline; without one, all pairs, as the winner was not foreseen."""
+        """Each method against the baseline; or all pairs, as the winner was not foreseen."""
         pairs = list(combinations(self.ranked, 2))
         if self.baseline:
             pairs = [(group, self.baseline) for group in self.ranked if group is not self.baseline]

@@ -56,12 +56,12 @@ def _label(text: str, width: int = 30) -> str:
     return " " + "\n".join(lines)  # a legend hides labels that start with an underscore
 
 
-def _look(number: int) -> dict[str, Any]:
+def _look(number: int, joined: bool = True) -> dict[str, Any]:
     colour, turn = COLOURS[number % len(COLOURS)], number // len(COLOURS)
     return {
         "color": colour,
         "marker": MARKERS[number % len(MARKERS)],
-        "linestyle": DASHES[turn % 3],
+        "linestyle": DASHES[turn % 3] if joined else "none",
     }
 
 
@@ -150,7 +150,7 @@ def against_cost(section: Section, cost: str) -> Figure:
     figure, axes = _canvas(2.8, len(section.ranked))
     for number, group in enumerate(section.ranked):
         if spent := group.mean(cost):
-            look = _look(number) | {"linestyle": "none"}
+            look = _look(number, joined=False)
             axes.plot(
                 [spent],
                 [group.mean(section.headline) or 0],
@@ -204,9 +204,7 @@ def mistakes(section: Section) -> Figure:
             np.mean([run.label_scores["curves"][kind][-1] for run in g.ok]) for g in section.ranked
         ]
         rows = np.arange(len(shares)) + (number - 2) * 0.09
-        axes.plot(
-            shares, rows, label=kind.replace("_", " "), **_look(number) | {"linestyle": "none"}
-        )
+        axes.plot(shares, rows, label=kind.replace("_", " "), **_look(number, joined=False))
     for boundary in range(1, len(section.ranked)):
         axes.axhline(boundary - 0.5, color="0.88", lw=0.8)
     axes.set_xlim(-0.03, 1.03)
@@ -245,7 +243,7 @@ def sweep_figure(sweep: Sweep, metric: str) -> Figure:
             (x, s.mean(), s.mean() - s.min(), s.max() - s.mean()) for x, s in scored if len(s)
         )
         x, mean, below, above = np.array(points).reshape(-1, 4).T
-        look = _look(number) | ({} if is_numeric else {"linestyle": "none"})
+        look = _look(number, joined=is_numeric)
         x = x if is_numeric else x + 0.06 * (number - (len(sweep.lines) - 1) / 2)
         axes.errorbar(
             x, mean, np.abs([below, above]), label=_label(name), capsize=2, elinewidth=0.7, **look

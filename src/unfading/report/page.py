@@ -182,7 +182,10 @@ def _figures(section: Section, title: str, files: _Files) -> list[dict[str, str]
     drawn = [("curves", figures.curves(section), f"The score on all tasks so far.{band}")]
     is_as_published = not run.pretrained and run.stream_settings.get("order") == "official"
     if run.stream in figures.PAPER_FIGURES and is_as_published:
-        credit = "Abdelsalam et al. (2021): the full schedule, mean over orders. Model-read from their plots."
+        credit = (
+            "Abdelsalam et al. (2021): the full schedule, mean over orders. Model-read from "
+            "their plots."
+        )
         drawn.append(("paper", figures.paper_curves(section), credit))
     if has_seeds:
         drawn.append(

@@ -30,7 +30,8 @@ def size(count_of_bytes: float | None) -> str:
         ((s, u) for s, u in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")) if count_of_bytes >= s),
         (1, "B"),
     )
-    return f"{count_of_bytes / scale:.{0 if count_of_bytes / scale >= 100 or scale == 1 else 1}f} {unit}"
+    digits = 0 if count_of_bytes / scale >= 100 or scale == 1 else 1
+    return f"{count_of_bytes / scale:.{digits}f} {unit}"
 
 
 def headline_name(section: Section) -> str:
@@ -73,7 +74,8 @@ def findings(section: Section) -> list[str]:
                 number(end) for end in difference.interval
             )
             found.append(
-                f"{first.label} is {number(abs(difference.mean))} {'ahead of' if difference.mean >= 0 else 'behind'} "
+                f"{first.label} is {number(abs(difference.mean))} "
+                f"{'ahead of' if difference.mean >= 0 else 'behind'} "
                 f"{second.label}"
                 + (f" (95% interval {interval})" if interval else "")
                 + f": {verdict(comparison)}."
@@ -104,13 +106,15 @@ def caveats(section: Section) -> list[str]:
         notes.append(f"Mean ± standard deviation over {seeds} seeds, which varied {varied}.")
         if 1 < section.data_versions < seeds:
             notes.append(
-                f"They give {section.data_versions} distinct streams; comparisons average the repeats of each first."
+                f"They give {section.data_versions} distinct streams; comparisons average the "
+                "repeats of each first."
             )
     if any(group.upper_bound for group in section.groups):
         notes.append("† An upper bound: it gets rows or labels that a continual learner does not.")
     if run.pretrained:
         notes.append(
-            "The features come from a pretrained backbone, so scores are not comparable with the IIRC paper's."
+            "The features come from a pretrained backbone, so scores are not comparable with "
+            "the IIRC paper's."
         )
     if run.stream_settings.get("split") == "validation":
         notes.append("These scores are on validation rows, not test rows.")
@@ -134,7 +138,8 @@ def problems(section: Section) -> list[str]:
             found.append(f"Failed: {group.label}, seed {some_of(seeds)}. {error}")
         if seeds_by_error and group.ok:
             found.append(
-                f"The means of {group.label} cover only the {count(len(group.ok), 'run')} that finished."
+                f"The means of {group.label} cover only the {count(len(group.ok), 'run')} "
+                "that finished."
             )
     warnings = dict.fromkeys(
         warning for group in section.groups for run in group.runs for warning in run.warnings

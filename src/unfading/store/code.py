@@ -24,7 +24,7 @@ def own_code() -> str:
 def users_code(learner: Learner) -> str:
     """Of a learner's own classes and network, and of the files beside them that they import."""
     network = getattr(learner.settings, "network", "")
-    kinds = [*type(learner).__mro__, type(getattr(learner, "template", None))]
+    kinds: list[object] = [*type(learner).__mro__, type(getattr(learner, "template", None))]
     kinds.append(
         network if inspect.isroutine(network) or inspect.isclass(network) else type(network)
     )

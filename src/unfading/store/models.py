@@ -84,12 +84,13 @@ def predict(
     saved = SavedModel.load(Path(model).expanduser(), method)
     x, rows = read_inputs(data, Dialect.checked(settings, "predict"), saved.reading)
     learner, targets = saved.learner, saved.reading.get("target", [])
-    if std and not hasattr(learner, "predict_std"):
+    predict_std = getattr(learner, "predict_std", None) if std else None
+    if std and not predict_std:
         raise InputError(f"{learner.name} gives no standard deviation; ridge does.")
     with isolated():
         predicted = _predictions(saved, x)
         parts = {"prediction": predicted} | (
-            {"prediction_std": learner.predict_std(x)} if std else {}
+            {"prediction_std": predict_std(x)} if predict_std else {}
         )
     added: dict[str, Any]
     if saved.classes:
@@ -175,7 +176,8 @@ def _update(saved: SavedModel, batch: Batch, name: str, max_drop: float | None) 
     if max_drop is not None and unscored:
         if len(unscored) == len(before):
             raise InputError(
-                "--max-drop needs held-out rows of earlier batches, and this model has none to score."
+                "--max-drop needs held-out rows of earlier batches, and this model has none "
+                "to score."
             )
         warnings.append(f"--max-drop cannot guard {some_of(unscored)}, for lack of a score.")
 
@@ -201,7 +203,10 @@ def _update(saved: SavedModel, batch: Batch, name: str, max_drop: float | None) 
         each["best"] = max((s for s in (each["best"], row["after"]) if s is not None), default=None)
     message = f"Learned {sizes['learned_rows']:,} rows of {name}."
     if held["y"]:
-        message += f" The model keeps {len(batch.x[batch.held]):,} more, held out to score later updates (--no-holdout keeps none)."
+        message += (
+            f" The model keeps {len(batch.x[batch.held]):,} more, held out to score later updates "
+            "(--no-holdout keeps none)."
+        )
     return outcome("updated" if before else "created", message)
 
 
@@ -274,7 +279,8 @@ def _overlaps(saved: SavedModel, hashes: set[int]) -> list[str]:
         held = _row_hashes(earlier["x"], np.array(earlier["y"]))
         if (again := sum(row in hashes for row in held)) > len(held) / 4:
             warnings.append(
-                f"{again:,} of the {len(held):,} held-out rows of {earlier['name']} are in this batch too. "
+                f"{again:,} of the {len(held):,} held-out rows of {earlier['name']} are in "
+                "this batch too. "
                 "If it repeats old rows, they now count twice and that batch's score is too high."
             )
     return warnings

@@ -14,9 +14,9 @@ __all__ = ["from_arrays", "from_images", "from_table", "load"]
 __getattr__ = lazy_exports(
     __name__,
     {
-        "from_arrays": "arrays",
-        "from_images": "image_folders",
-        "from_table": "tables",
-        "load": "registry",
+        "from_arrays": ".arrays",
+        "from_images": ".image_folders",
+        "from_table": ".tables",
+        "load": ".registry",
     },
 )

@@ -86,10 +86,12 @@ def label_tasks(
 
     known = np.maximum.accumulate([max(task.classes) for task in tasks]) + 1
     untaught = sum(
-        int((~sets[:, :n].any(axis=1))[y[t.test]].sum()) for t, n in zip(tasks, known, strict=True)
+        len(t.test) - np.count_nonzero(np.asarray(sets[:, :n].any(axis=1))[y[t.test]])
+        for t, n in zip(tasks, known, strict=True)
     )
     warnings = [
-        f"{untaught:,} test rows have only labels not yet taught by their task, and score 0 until then."
+        f"{untaught:,} test rows have only labels not yet taught by their task, and score 0 "
+        "until then."
     ]
     return (y, tuple(tasks), Labels(classes, sets, parents)), warnings * bool(untaught)
 

@@ -44,7 +44,7 @@ class Metadata:
 
 
 def iirc(name: str = "iirc-cifar", seed: int = 0, **settings: Any) -> Stream:
-    """One of the six benchmarks. The seed picks an official order, or with `order="drawn"` draws."""
+    """The seed picks an official order, or with `order="drawn"` draws one."""
     if name not in BENCHMARKS:
         raise unknown_name("benchmark", name, BENCHMARKS)
     chosen, about = IIRCSettings.checked(settings, name), metadata(name)

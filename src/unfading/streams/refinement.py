@@ -102,7 +102,7 @@ def _under(names: Sequence[str], below: dict[str, list[str]]) -> set[str]:
 def _pool(name: str, leaf: str, rows: int, leaves_below: int, hierarchy: Hierarchy) -> slice:
     """Which of a leaf's rows carry the label `name`."""
     if name != leaf:
-        share = SUPERCLASS_SHARE * min(1, Fraction(FULL_SHARE_CHILDREN, leaves_below))
+        share = SUPERCLASS_SHARE * min(Fraction(1), Fraction(FULL_SHARE_CHILDREN, leaves_below))
         return slice(int(rows * share))
     if hierarchy.parents[leaf] is None:
         return slice(None)

@@ -117,7 +117,7 @@ def _centres(settings: TenPartSettings, seed: int) -> Array:
         distance = np.square(candidates - candidates[chosen[-1]]).sum(axis=1)
         nearest = np.minimum(nearest, distance)
         chosen.append(int(nearest.argmax()))
-    return candidates[chosen]
+    return np.asarray(candidates[chosen])
 
 
 def _orthogonal(seed: int, part: int, slot: int, dim: int) -> Array:

@@ -75,7 +75,7 @@ class DaskWorkers(ExecutorWorkers):
             )
 
     def _workers(self) -> list[dict[str, Any]]:
-        return list(self.client.sync(self.client.scheduler.identity)["workers"].values())
+        return list(self.client.scheduler_info(n_workers=-1)["workers"].values())
 
     def submit(self, job: Job, files: Files) -> Any:
         arguments = (job, files, own_code())
@@ -84,7 +84,7 @@ class DaskWorkers(ExecutorWorkers):
     def as_completed(self, futures: dict[Any, Job]) -> Iterator[Any]:
         from distributed import as_completed as dask_completed
 
-        return iter(dask_completed(list(futures), loop=self.client.loop))
+        yield from dask_completed(list(futures), loop=self.client.loop)
 
     def close(self) -> None:
         self.client.close()

@@ -184,8 +184,8 @@ def _variants(entry: _Entry, spelled: dict[str, Any]) -> Iterator[tuple[dict[str
                 f"{entry.name}: the sweep of '{key}' is empty, or '{key}' is also set."
             )
     check_limit("runs in a study", count, entry.name)
-    for values in itertools.product(*entry.sweep.values()):
-        swept = dict(zip(entry.sweep, values, strict=True))
+    for chosen in itertools.product(*entry.sweep.values()):
+        swept = dict(zip(entry.sweep, chosen, strict=True))
         title = f"{entry.label}:{spell(swept)}" if entry.label and swept else entry.label
         yield spelled | entry.set | swept, title
 

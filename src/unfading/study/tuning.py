@@ -35,7 +35,8 @@ class Search:
 
     def run(self, runner: Runner) -> tuple[MethodChoice, dict[str, Any]]:
         """The method with the best settings, and the record of the search."""
-        optuna, trials = _optuna(), []
+        optuna = _optuna()
+        trials: list[dict[str, Any]] = []
         sampler = optuna.samplers.TPESampler(seed=0, n_startup_trials=2 * TRIALS_IN_A_ROUND)
         search = optuna.create_study(direction="maximize", sampler=sampler)
         sizes = [len(span.choices) for span in self.space.values()]

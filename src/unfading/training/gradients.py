@@ -63,7 +63,8 @@ def _dense_sums(
     size: Magnitude,
 ) -> list[Tensor]:
     """A row's gradient is an outer product, so the sum of its sizes is one matrix product."""
-    entering, leaving = [], []
+    entering: list[Tensor] = []
+    leaving: list[Tensor] = []
     for layer in layers:
         entering.append(leaving[-1].relu() if leaving else inputs.flatten(1))
         leaving.append(layer(entering[-1]))

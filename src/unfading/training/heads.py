@@ -23,7 +23,7 @@ class GrowingHead(nn.Module):
         raise NotImplementedError
 
     def _uniform(self, *shape: int) -> Tensor:
-        return (2 * torch.rand(shape) - 1) * self.features**-0.5
+        return (2 * torch.rand(shape) - 1) * float(self.features**-0.5)
 
 
 class LinearHead(GrowingHead):

@@ -1,0 +1,71 @@
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from unfading import streams
+
+ROOT = Path(__file__).parents[1]
+COMMAND = [sys.executable, "-m", "unfading"]
+
+# Every method, with settings that keep it quick.
+ON_VALUES = [
+    *(f"{name}:steps=12" for name in ("naive", "ewc", "si", "mas", "lwf", "der", "agem", "joint")),
+    "replay:steps=12,total=40",
+    "ewc:steps=12,fisher=batch,trainer=torch",
+    "si:epochs=2,batch_size=16",
+    "ridge:features=200",
+]
+ON_LABELS = [
+    *(f"{name}:epochs=2" for name in ("naive", "ewc", "si", "mas", "lwf", "replay", "der", "agem")),
+    *(f"{name}:epochs=2" for name in ("icarl-cnn", "icarl-norm", "lucir", "joint")),
+    "icarl-norm:epochs=2,hcv=true",
+    "lucir:epochs=2,hcv=true,total=30",
+    "replay:epochs=3,optimizer=sgd,weight_decay=0.01,schedule=plateau,keep_epoch=best",
+    "joint:epochs=2,at_once=true",
+    "ncm",
+    "ncm:hcv=true",
+    "ranpac:features=40,true_hierarchy=true",
+    "lineage",
+]
+
+
+def small_values(seed=0, **settings):
+    sizes = {"tasks": 4, "train_rows": 48, "test_rows": 24}
+    return streams.load("ten-part", seed, **sizes | settings)
+
+
+def small_labels(seed=0, **settings):
+    sizes = {"superclasses": 2, "children": 2, "orphans": 1, "classes_per_task": 2, "dim": 8}
+    return streams.load("iirc-toy", seed, **sizes | {"train_rows": 80, "test_rows": 15} | settings)
+
+
+def timeless(result):
+    """A result without what may differ between identical runs."""
+    stored = result if isinstance(result, dict) else result.to_dict()
+    return stored | {"cost": stored["cost"] | {"train_seconds": None}}
+
+
+def shell(*arguments, **options):
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options
+    )
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+
+
+def write_images(folder, colours, count=12, seed=0):
+    rng = np.random.default_rng(seed)
+    for name, colour in colours.items():
+        (folder / name).mkdir(parents=True)
+        for i in range(count):
+            pixels = (np.array(colour) + rng.normal(0, 15, (20, 24, 3))).clip(0, 255)
+            Image.fromarray(pixels.astype(np.uint8)).save(folder / name / f"{i}.png")

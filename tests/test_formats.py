@@ -1,0 +1,77 @@
+"""Files that a release wrote must open in every later one. Never write these samples again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pytest import approx
+
+import unfading
+from helpers import ROOT
+from unfading import Checkpoint, evaluate, learners, streams
+from unfading.learners.registry import METHODS
+
+SAMPLES = ROOT / "tests/formats/1"
+SMALL = {"ridge": "features=50", "ranpac": "features=8", "ncm": "", "lineage": ""}
+
+
+def sample_run(method, on_progress):
+    """Whole numbers, so that the data's fingerprint is the same on every machine."""
+    learner = learners.make(f"{method}:{SMALL.get(method, 'hidden=[3],epochs=2')}")
+    rows = np.arange(90)
+    x, task = np.c_[rows // 15 * 4 + rows % 2, rows % 5], rows // 30
+    y = x[:, 0] + 3 * x[:, 1] if "values" in learner.targets else (rows // 15).astype(str)
+    stream = streams.from_arrays(x, y, task, test=(x[::2], y[::2], task[::2]))
+    return evaluate(
+        learner, stream, device="cpu", checkpoint=Checkpoint("checkpoints"), on_progress=on_progress
+    )
+
+
+def sample_table(first):
+    rows = np.arange(first, first + 40)
+    size = np.where(rows % 10 < 5, "small", "large").tolist()
+    return {
+        "a": rows % 10,
+        "shop": ["x", "y"] * 20,
+        "note": rows,
+        "units": 2 * (rows % 10) + rows % 2,
+        "size": size,
+    }
+
+
+@pytest.fixture
+def samples():
+    shutil.copytree(SAMPLES, ".", dirs_exist_ok=True)
+    return json.loads(Path("expected.json").read_text())
+
+
+def test_results_open_whole(samples, cli):
+    stored = json.loads(Path("results.json").read_text())["runs"]
+    for run, original in zip(unfading.load_results("results.json").runs, stored, strict=True):
+        assert run.to_dict().items() >= original.items()
+    assert cli("report results.json scores.json --out report").status == 0
+
+
+@pytest.mark.parametrize("method", sorted(METHODS))
+def test_checkpoints_resume(samples, method):
+    if method not in samples["curves"]:
+        pytest.skip("newer than format 1")
+    tasks = []
+    result = sample_run(method, lambda task, done: tasks.append(task))
+    assert tasks[0] >= 1 and result.curve == approx(samples["curves"][method], abs=1e-3)
+
+
+@pytest.mark.parametrize("model", ["ridge", "lineage", "replay"])
+def test_models_predict_and_go_on_learning(samples, model):
+    predicted = unfading.predict(model, sample_table(0))["prediction"].to_list()
+    assert predicted == approx(samples["predictions"][model], abs=1e-3)
+    update = unfading.learn(model, sample_table(3) | {"a": np.arange(3, 43) % 10 + 0.01})
+    assert update.status == "updated" and update.batches[0]["after"] > 0.9
+    assert unfading.learn(model, sample_table(0)).status == "unchanged"
+
+
+def test_a_newer_format_is_refused_by_name(cli):
+    Path("results.json").write_text('{"format": 99, "runs": []}')
+    assert cli("report .").is_refusal("format 99", "Upgrade")

@@ -1,0 +1,211 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import psutil
+import pytest
+
+import unfading
+from helpers import COMMAND, ROOT, shell, small_labels, timeless, wait_until
+from unfading.study.config import read_study
+
+SLOW = """
+import time
+import numpy as np, unfading
+from beside import PAUSE
+
+class Slow(unfading.Learner):
+    def __init__(self, shift=0.0):
+        self.mean = shift
+    def learn(self, lesson):
+        time.sleep(PAUSE)
+        self.mean += float(lesson.y.mean() + np.random.normal())
+    def predict(self, x):
+        return np.full(len(x), self.mean)
+"""
+STUDY = """
+seeds = "0-5"
+streams = [{ name = "t.csv", set = { target = "y", task = "t" } }]
+methods = [{ name = "slow.py::Slow", sweep = { shift = [0, 1] } }]
+"""
+
+
+@pytest.fixture
+def study():
+    folder = Path("study")
+    folder.mkdir()
+    (folder / "slow.py").write_text(SLOW)
+    (folder / "beside.py").write_text("PAUSE = 0.1")
+    (folder / "t.csv").write_text(
+        "t,a,y\n" + "".join(f"{i % 2},{i % 7},{i % 5}\n" for i in range(40))
+    )
+    (folder / "s.toml").write_text(STUDY)
+    return (folder / "s.toml").absolute()
+
+
+def outcomes(results):
+    return [timeless(run) for run in results.runs]
+
+
+def stored(folder):
+    return list(Path(folder).glob("runs/[!.]*.json"))
+
+
+def test_an_extended_study_runs_only_what_is_missing_on_any_executor(study, cli):
+    with ThreadPoolExecutor(2) as executor:
+        first = unfading.run_study(study, "out", executor=executor)
+    assert [run.label for run in first.runs[:2]] == ["Slow:shift=0", "Slow:shift=1"]
+    study.write_text(STUDY.replace("0-5", "0-6"))
+    extended = cli("study", study, "--out out --json")
+    assert "Reusing 12 stored runs; 2 to go" in extended.err
+    assert extended.json["runs"][:12] == [run.to_dict() for run in first.runs]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+def test_a_study_killed_at_several_points_ends_the_same(study):
+    for finished in (1, 5, 9):
+        process = subprocess.Popen([*COMMAND, "study", study, "--out=killed", "--json", "--jobs=2"])
+        wait_until(lambda finished=finished: len(stored("killed")) >= finished)
+        workers = psutil.Process(process.pid).children()
+        process.kill()
+        assert process.wait() == -signal.SIGKILL
+    wait_until(lambda: not any(is_alive(worker) for worker in workers), 30)
+    assert outcomes(unfading.run_study(study, "killed")) == outcomes(
+        unfading.run_study(study, "calm", jobs=1)
+    )
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_local_results(study, monkeypatch, tmp_path):
+    from distributed import Client, LocalCluster
+
+    # The workers start elsewhere, so the learner's relative path means nothing to them.
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    study.write_text(STUDY.replace('"t.csv"', json.dumps(str(study.parent / "t.csv"))))
+    options = {"host": "127.0.0.1", "dashboard_address": None, "resources": {"GPU": 1}}
+    with LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as cluster:
+        with Client(cluster) as client:
+            victim = min(client.run(os.getpid).values())
+        monkeypatch.chdir(study.parent)
+
+        def kill_midway():
+            wait_until(lambda: len(stored("far")) >= 3)
+            psutil.Process(victim).kill()
+
+        killer = threading.Thread(target=kill_midway)
+        killer.start()
+        study.write_text("gpus_per_run = 1\n" + study.read_text())
+        far = unfading.run_study("s.toml", "far", cluster=cluster.scheduler_address)
+        killer.join()
+        study.write_text(study.read_text().replace("gpus_per_run = 1", "gpus_per_run = 2"))
+        with pytest.raises(unfading.InputError, match="GPU=2"):
+            unfading.run_study("s.toml", cluster=cluster.scheduler_address)
+    assert {run.status for run in far.runs} == {"ok"}
+    assert outcomes(far) == outcomes(unfading.run_study("s.toml", jobs=2))
+
+
+TUNED = """
+seeds = 0
+streams = [{ name = "train.csv", set = { target = "y", task = "t", test = "test.csv" } }]
+methods = [
+    { name = "naive:steps=20", tune = { lr = { low = 1e-5, high = 1.0, log = true } } },
+    { name = "replay:steps=20", tune = { keep = [0, 8], hidden = [[4], [16, 16]] } },
+]
+[tuning]
+trials = 10
+seeds = [100]
+"""
+
+
+def test_test_rows_cannot_change_the_tuned_choice():
+    x = np.linspace(-1, 1, 120)
+    table = pl.DataFrame({"t": np.arange(120) // 60, "x": x, "y": x**2})
+    table[::2].write_csv("train.csv")
+    Path("s.toml").write_text(TUNED)
+    results = []
+    for sign in (1, -1):
+        table[1::2].with_columns(pl.col("y") * sign).write_csv("test.csv")
+        results.append(unfading.run_study("s.toml", jobs=1))
+    searches = results[0].about["tuning"]
+    assert searches == results[1].about["tuning"]
+    assert results[0].runs[0].matrix != results[1].runs[0].matrix
+    assert [len(search["trials"]) for search in searches] == [10, 10]
+    best = max(searches[0]["trials"], key=lambda trial: trial["score"])
+    assert results[0].runs[0].method_settings["lr"] == best["settings"]["lr"]
+
+
+def test_tuning_rows_are_neither_test_rows_nor_trained_on():
+    table = {"a": np.sin(range(300)), "y": ["b", "c", "d"] * 100}
+    own = unfading.streams.from_table(table, target="y", hierarchy={"top": ["b", "c", "d"]})
+    for stream in (small_labels(), own):
+        tuning = stream.for_tuning()
+        scored = {row for task in tuning for row in task.test}
+        assert scored and not scored & {row for task in stream for row in task.test}
+        assert not scored & {row for task in tuning for row in (*task.train, *task.validation)}
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('methods = ["naive"', ["not valid TOML"]),
+        ('method = ["naive"]', ["Did you mean 'methods'"]),
+        ('methods = [{ name = "replay", keep = 3 }]', ["set = { keep"]),
+        ('methods = ["naive", { name = "replay", sweep = { keep = [1, -1] } }]', ["keep=-1"]),
+        ('methods = [{ name = "si", tune = { strenght = [1] } }]', ["'strength'"]),
+        (
+            'methods = [{ name = "si", tune = { lr = { low = 0, high = 1, log = true } } }]',
+            ["above 0"],
+        ),
+        ('seeds = 100\nmethods = [{ name = "si", tune = { lr = [1] } }]', ["Seed 100"]),
+        (
+            'methods = [{ name = "si", label = "a" }, { name = "ewc", label = "a" }]',
+            ["both called a"],
+        ),
+    ],
+)
+def test_a_study_is_checked_whole_before_anything_runs(cli, text, words):
+    Path("s.toml").write_text('streams = ["ten-part"]\n' + text)
+    assert cli("study s.toml --out out").is_refusal(*words)
+    assert not stored("out")
+
+
+def test_the_shipped_studies_are_valid(cli):
+    assert cli("study", ROOT / "studies/ten-part.toml", "--check --json").json["runs"] == 91
+    assert cli("study", ROOT / "studies/regularisers.toml", "--check --json").json == {
+        "runs": 400,
+        "tuning_runs": 480,
+    }
+    for path in (ROOT / "studies").glob("iirc-*.toml"):
+        for method in (method for each in read_study(path).experiments for method in each.methods):
+            assert "labels" in method.build().targets
+
+
+def test_the_papers_experiment_is_valid_on_real_cifar(cli, data):
+    checked = cli(
+        "study", ROOT / "studies/iirc-cifar.toml", "--check --json --data", data / "cifar100"
+    )
+    assert checked.json["runs"] == 12 * 10 + 5
+
+
+def test_a_script_needs_no_main_guard():
+    Path("script.py").write_text(
+        SLOW.replace("from beside import PAUSE", "PAUSE = 0")
+        + "stream = unfading.streams.from_arrays(range(40), range(40), [0, 1] * 20)\n"
+        + "print([run.status for run in unfading.run(stream, [Slow()], [0, 1], jobs=2).runs])"
+    )
+    assert subprocess.check_output([sys.executable, "script.py"], text=True) == "['ok', 'ok']\n"
+    assert shell("--version").stdout == f"unfading {unfading.__version__}\n"
