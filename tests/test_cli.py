@@ -130,7 +130,7 @@ def test_a_seed_repeats_alone_or_among_others_with_any_workers():
         alone = evaluate(
             learners.make(run["label"]), streams.load("ten-part", run["seed"], tasks=3)
         )
-        del run["provenance"]["key"]
+        del run["provenance"]["key"], run["provenance"]["code"]
         assert timeless(run) == timeless(alone) | {"stream_label": "ten-part:tasks=3"}
 
 

@@ -165,3 +165,12 @@ def test_the_bootstrap_interval_matches_the_normal_one():
     found = score_with_interval(truth, np.arange(400)[:, None] < 200)
     assert found["score"] == 0.5
     assert found["interval"] == approx([0.451, 0.549], abs=0.01)
+
+
+def test_tensors_and_joined_names_are_read_as_labels():
+    import torch
+
+    assert metrics.pw_js(truth=[torch.tensor([2, 3])], predictions=[torch.tensor([3, 2])]) == 1
+    assert metrics.pw_js(truth=["bear|polar"], predictions=["polar|bear"]) == 1
+    with pytest.raises(InputError, match="indicators"):
+        metrics.pw_js(truth=[[1, 0], [0, 1]], predictions=[[0, 1], [1, 0]])

@@ -122,3 +122,9 @@ def test_degenerate_rows_give_finite_answers(x, y):
     learner = learners.Ridge(features=200)
     evaluate(learner, streams.from_arrays(x, y, np.r_[0, [1] * 5, [2] * 6]))
     assert np.isfinite(learner.predict(x)).all() and (learner.predict_std(x) > 0).all()
+
+
+def test_a_full_bank_warns_of_ignored_inputs():
+    task = np.arange(180) // 3
+    stream = streams.from_arrays(np.eye(60)[task], np.arange(180), task)
+    assert "used up" in evaluate(learners.Ridge(features=50), stream).warnings[-1]

@@ -102,3 +102,9 @@ def test_an_id_makes_a_sample_count_once():
 def test_gaps_and_conflicts_are_named(cli, rows, words):
     rows.write_ndjson("p.jsonl")
     assert cli("score p.jsonl").is_refusal(*words)
+
+
+def test_classes_predicted_before_they_are_taught_are_cut_off():
+    early = STAGED.with_columns(pred=pl.when(stage=0).then(["bear", "polar"]).otherwise("pred"))
+    scores = score_predictions(early)
+    assert scores["matrix"][0][0] == 1 and "Ignored 2" in scores["warnings"][0]

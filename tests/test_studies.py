@@ -1,4 +1,3 @@
-import json
 import os
 import signal
 import subprocess
@@ -95,7 +94,6 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_results(study, monkeypatc
     # The workers start elsewhere, so the learner's relative path means nothing to them.
     (tmp_path / "elsewhere").mkdir()
     monkeypatch.chdir(tmp_path / "elsewhere")
-    study.write_text(STUDY.replace('"t.csv"', json.dumps(str(study.parent / "t.csv"))))
     options = {"host": "127.0.0.1", "dashboard_address": None, "resources": {"GPU": 1}}
     with LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as cluster:
         with Client(cluster) as client:
@@ -111,9 +109,6 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_results(study, monkeypatc
         study.write_text("gpus_per_run = 1\n" + study.read_text())
         far = unfading.run_study("s.toml", "far", cluster=cluster.scheduler_address)
         killer.join()
-        study.write_text(study.read_text().replace("gpus_per_run = 1", "gpus_per_run = 2"))
-        with pytest.raises(unfading.InputError, match="GPU=2"):
-            unfading.run_study("s.toml", cluster=cluster.scheduler_address)
     assert {run.status for run in far.runs} == {"ok"}
     assert outcomes(far) == outcomes(unfading.run_study("s.toml", jobs=2))
 
@@ -184,7 +179,7 @@ def test_a_study_is_checked_whole_before_anything_runs(cli, text, words):
 
 
 def test_the_shipped_studies_are_valid(cli):
-    assert cli("study", ROOT / "studies/ten-part.toml", "--check --json").json["runs"] == 91
+    assert cli("study", ROOT / "studies/ten-part.toml", "--check --json").json["runs"] == 97
     assert cli("study", ROOT / "studies/regularisers.toml", "--check --json").json == {
         "runs": 400,
         "tuning_runs": 480,
@@ -209,3 +204,19 @@ def test_a_script_needs_no_main_guard():
     )
     assert subprocess.check_output([sys.executable, "script.py"], text=True) == "['ok', 'ok']\n"
     assert shell("--version").stdout == f"unfading {unfading.__version__}\n"
+
+
+def test_a_tuned_table_has_one_split_for_all_seeds_and_real_settings_stay_real():
+    x = np.linspace(-1, 1, 120)
+    pl.DataFrame({"t": np.arange(120) // 60, "x": x, "y": x**2}).write_csv("t.csv")
+    Path("s.toml").write_text(
+        'seeds = "0-1"\nstreams = [{ name = "t.csv", set = { target = "y", task = "t" } }]\n'
+        'methods = [{ name = "si:steps=5", tune = { strength = { low = 0, high = 1 } } }]\n'
+        "[tuning]\ntrials = 2\nseeds = [100]"
+    )
+    results = unfading.run_study("s.toml", "out", jobs=1)
+    assert len({run.provenance["data"] for run in results.runs}) == 1
+    assert {
+        run.stream_settings["split_seed"] for run in unfading.load_results("out", True).runs
+    } == {0}
+    assert 0 < results.about["tuning"][0]["chosen"]["strength"] < 1

@@ -64,7 +64,14 @@ class Learner(Stateful):
 
     name: ClassVar[str] = "Learner"
     targets: ClassVar[tuple[Target, ...]] = ("values", "labels")
-    transient: ClassVar[tuple[str, ...]] = ("settings", "spec", "seed", "given", "_untrained")
+    transient: ClassVar[tuple[str, ...]] = (
+        "settings",
+        "spec",
+        "seed",
+        "given",
+        "_untrained",
+        "_left",
+    )
 
     settings: Any = None
     given: dict[str, Any]
@@ -159,10 +166,25 @@ def start_afresh(learner: Learner, spec: Spec, seed: int) -> None:
     if untrained is None:
         untrained = copy.deepcopy(vars(learner))
     else:
+        left, now = vars(learner).get("_left", {}), _plain_attributes(learner)
+        for name in (name for name in untrained if name in left and left[name] != now.get(name)):
+            raise InputError(
+                f"{learner.name}.{name} was changed after its last run, and starting afresh would "
+                "undo that. Make a new learner for each setting."
+            )
         learner.__dict__ = copy.deepcopy(untrained)
     vars(learner)["_untrained"] = untrained
     learner.bind(spec, seed)
     learner.start(spec, seed)
+
+
+def note_end_of_run(learner: Learner) -> None:
+    vars(learner)["_left"] = _plain_attributes(learner)
+
+
+def _plain_attributes(learner: Learner) -> dict[str, str]:
+    plain = str | int | float | tuple | base.Settings | None
+    return {name: repr(value) for name, value in vars(learner).items() if isinstance(value, plain)}
 
 
 def all_settings(learner: Learner) -> dict[str, Any]:

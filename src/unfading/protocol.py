@@ -10,7 +10,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from unfading.contract import Array, Learner, all_settings, checked_predictions, start_afresh
+from unfading.contract import (
+    Array,
+    Learner,
+    all_settings,
+    checked_predictions,
+    note_end_of_run,
+    start_afresh,
+)
 from unfading.errors import InputError, LearnerError
 from unfading.files import writable_folder
 from unfading.hashing import fingerprint, generator
@@ -66,6 +73,7 @@ def evaluate(
             run.resume()
             run.finish()
         finally:
+            note_end_of_run(learner)
             if checkpoint:
                 checkpoint.close(finished=run.stage == len(stream))
     if save_predictions:

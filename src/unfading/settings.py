@@ -1,5 +1,6 @@
 """Frozen, typed settings, and their `key=value` spelling."""
 
+import inspect
 import json
 from collections.abc import Mapping
 from pathlib import PurePath
@@ -9,9 +10,8 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from unfading.errors import InputError, unknown_name
-from unfading.hashing import fingerprint
+from unfading.identity import identity, lives_in_a_file
 from unfading.limits import check_limit
-from unfading.state import pack
 
 
 class Settings(BaseModel):
@@ -72,10 +72,9 @@ def plain(value: Any) -> Any:
     if isinstance(value, PurePath):
         return str(value)
     named = value if hasattr(value, "__qualname__") else type(value)
-    name = f"{named.__module__}::{named.__qualname__}"
-    if named is not value and hasattr(value, "state_dict"):  # a module is its weights too
-        return f"{name}#{fingerprint(repr(value), pack(value).fingerprint())[:8]}"
-    return name
+    name = f"{getattr(named, '__module__', '')}::{named.__qualname__}"
+    is_told_by_name = named is value and lives_in_a_file(value) and not inspect.ismethod(value)
+    return name if is_told_by_name else f"{name}#{identity(value)[:12]}"
 
 
 def parse_settings(text: str) -> dict[str, Any]:

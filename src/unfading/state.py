@@ -106,7 +106,9 @@ def _encode(value: Any, name: str, arrays: dict[str, NDArray[Any]]) -> Any:
         return {"float": str(value)}
     if value is None or isinstance(value, str | int | float):
         return value
-    if _is_tensor(value):
+    if _is_tensor(value) and str(value.dtype) == "torch.bfloat16":  # which NumPy lacks
+        return {"bfloat16": _encode(value.float(), name, arrays)}
+    if _is_tensor(value) and not (value.is_complex() or value.is_sparse or value.is_quantized):
         return {"tensor": _keep(np.array(value.numpy(force=True), order="C"), name, arrays)}
     if isinstance(value, list):
         return [_encode(item, f"{name}.{i}", arrays) for i, item in enumerate(value)]
@@ -164,6 +166,8 @@ def _decode(value: Any, arrays: dict[str, NDArray[Any]]) -> Any:
             import torch
 
             return torch.from_numpy(arrays[content].copy())
+        case "bfloat16":
+            return _decode(content, arrays).bfloat16()
         case "float":
             return float(content)
         case "tuple":

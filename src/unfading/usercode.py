@@ -2,12 +2,16 @@
 
 import importlib
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from unfading.errors import InputError, unknown_name
 from unfading.hashing import fingerprint
+
+_helpers: list[str] = []  # the modules that the last file imported from beside it
 
 
 def load_object(reference: str) -> Any:
@@ -37,20 +41,39 @@ def _load_file(path: Path) -> ModuleType:
     path = path.expanduser()
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
-    source = path.read_bytes()
-    name = f"{path.stem.replace('.', '_')}_{fingerprint(source)[:8]}"
+    files = source_files(f"{path}::")
+    name = f"{path.stem.replace('.', '_')}_{fingerprint(*files.values())[:8]}"
     if name not in sys.modules:
-        if (folder := str(path.resolve().parent)) not in sys.path:
-            sys.path.append(folder)  # for the helpers beside it
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path.resolve())
         try:
-            # Compiled from the bytes that were hashed: cached bytecode can lag a quick edit.
-            exec(compile(source, module.__file__, "exec"), vars(module))
+            with _own_helpers(path.resolve().parent):
+                # Compiled from the bytes that were hashed: cached bytecode can lag a quick edit.
+                exec(compile(files[path.name], module.__file__, "exec"), vars(module))
         except BaseException:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+@contextmanager
+def _own_helpers(folder: Path) -> Iterator[None]:
+    """A file gets the current helpers beside it, and not another file's of the same name."""
+    while _helpers:
+        sys.modules.pop(_helpers.pop(), None)
+    importlib.invalidate_caches()
+    before, wrote_bytecode = set(sys.modules), sys.dont_write_bytecode
+    sys.path.insert(0, str(folder))
+    sys.dont_write_bytecode = True
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = wrote_bytecode
+        for name in set(sys.modules) - before:
+            top = folder / name.partition(".")[0]
+            file = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "")
+            if file == top.with_suffix(".py") or top in file.parents:
+                _helpers.append(name)
 
 
 def source_files(reference: str) -> dict[str, bytes]:

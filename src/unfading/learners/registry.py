@@ -6,6 +6,7 @@ from typing import Any
 
 from unfading.contract import Learner
 from unfading.errors import InputError, unknown_name
+from unfading.isolation import isolated, seed_globals
 from unfading.learners.estimator import Estimator, is_estimator
 from unfading.settings import parse_settings
 from unfading.usercode import load_object
@@ -51,6 +52,17 @@ def method_class(name: str) -> Any:
         raise unknown_name("method", name, [*METHODS, *ALIASES])
     module, _, class_name = METHODS[name].partition(".")
     return getattr(import_module(f"unfading.learners.{module}"), class_name)
+
+
+def make_seeded(method: str, seed: int, settings: dict[str, Any]) -> Learner:
+    """A user's __init__ may draw random weights, which must follow the run's seed."""
+    name = split_method(method)[0]
+    if "::" not in name:
+        return make(method, **settings)
+    method_class(name)  # its imports come first, so that their generators are seeded too
+    with isolated():
+        seed_globals(seed, "build")
+        return make(method, **settings)
 
 
 def make(method: str, /, **settings: Any) -> Learner:

@@ -57,6 +57,10 @@ class Ridge(Learner):
             self.y_centre, self.y_scale = centre_and_scale(y)
         y = (y - self.y_centre) / self.y_scale
         self.bank.extend(x, y)
+        if self.bank.is_overfull:
+            self.warn(
+                "ridge's features are used up, so it ignores some inputs. Raise ridge:features."
+            )
         gram = self._gram()
         for start in range(0, len(x), CHUNK_ROWS):
             features = self.bank.features(x[start : start + CHUNK_ROWS])

@@ -46,6 +46,7 @@ class Bank(Stateful):
         self.main_cells: list[int] = []
         self.leading: list[int] = []
         self.group_count = 0
+        self.is_overfull = False
 
     def __len__(self) -> int:
         return len(self.groups)
@@ -64,11 +65,11 @@ class Bank(Stateful):
         if is_first:
             self.centre = x[0].astype(np.float64)
         waking = np.flatnonzero(~self.is_awake & (x != self.centre).any(axis=0))
+        self.is_awake[waking] = True
         if is_first:
             self._begin(x, y, waking)
         elif len(waking):
             self._wake(x, y, waking)
-        self.is_awake[waking] = True
         self.indicated = [each for each in self.indicated if self._add_indicators(x, *each)]
 
     def _begin(self, x: Array, y: Array, varying: Array) -> None:
@@ -172,9 +173,8 @@ class Bank(Stateful):
         new = [
             cell for cell in np.unique(x[:, inputs], axis=0).tolist() if tuple(cell) not in known
         ]
-        if (
-            len(known) + len(new) > 2 * MOST_LEVELS ** len(inputs)
-            or len(self) + len(new) > self.size
+        if len(known) + len(new) > 2 * MOST_LEVELS ** len(inputs) or len(new) > self._room(
+            "indicators"
         ):
             return False
         if new:
@@ -188,10 +188,18 @@ class Bank(Stateful):
         return True
 
     def _add(self, block: Block, width: int, group: int | None = None) -> None:
-        if len(self) + width <= self.size:
+        if width <= self._room(block["kind"]):
             group = self._new_group() if group is None else group
             self.blocks.append(block | {"group": group})
             self.groups += [group] * width
+
+        elif block["kind"] == "lines":
+            self.is_overfull = True
+
+    def _room(self, kind: str) -> int:
+        """Room is kept for a line of each input that has not varied yet."""
+        kept = 0 if kind == "lines" else min(int((~self.is_awake).sum()), self.size // 10)
+        return self.size - len(self) - kept
 
     def _new_group(self) -> int:
         self.group_count += 1

@@ -127,11 +127,22 @@ def _matrix_or_sets(rows: Any) -> Array | list[set[Any]]:
             if not np.isin(rows, (0, 1)).all():
                 raise InputError("A label matrix holds only 0 and 1. Threshold scores first.")
             return np.asarray(rows, dtype=bool)
-    rows = [[row] if isinstance(row, str) or not isinstance(row, Iterable) else row for row in rows]
-    sets = [set(row) for row in rows]
-    if set().union(*sets) <= {0, 1} and any(len(row) > len(set(row)) for row in rows):
+    given = [row.tolist() if hasattr(row, "tolist") else row for row in rows]
+    sets = [_labels(row) for row in given]
+    lists = [row for row in given if isinstance(row, list | tuple)]
+    is_a_grid = len(lists) == len(given) and len({len(row) for row in lists}) == 1
+    if is_a_grid and len(lists[0]) > 1 and set().union(*sets) <= {0, 1}:
         raise InputError("These lists look like 0/1 indicators. Give a NumPy array, or sets.")
     return sets
+
+
+def _labels(row: Any) -> set[Any]:
+    """Text is read as in a file of predictions."""
+    if isinstance(row, str):
+        return {name.strip() for name in row.split("|")} - {""}
+    if not isinstance(row, Iterable):
+        return set() if row is None or row != row else {row}
+    return {label.item() if hasattr(label, "item") else label for label in row}
 
 
 def indicators(sets: Iterable[Iterable[Any]], columns: dict[Any, int]) -> Array:

@@ -46,6 +46,10 @@ def read_label_sets(table: Table, column: str) -> LabelSets:
             where = table.where((cells == text).arg_true()[0], column)
             reason = error if isinstance(error, InputError) else 'write ["a", "b"] or a|b'
             raise InputError(f"{where}: cannot read '{text:.60}' as labels: {reason}.") from None
+    if list(number) == [("0", "1")]:
+        raise InputError(
+            f"The column '{column}' holds 0/1 vectors. List the labels that are 1 instead."
+        )
     position = cells.cast(pl.Enum(texts)).to_physical().to_numpy()
     return LabelSets(list(number), np.array(of_text)[position])
 

@@ -181,12 +181,19 @@ def _score_labels(
     )
     parents = parents_in(indicators((gold.sets[i] for i in np.unique(gold.of_row[scored])), number))
     board: Scoreboard = LabelScoreboard(grid.names, known.tolist(), parents)
+    early = 0
     for stage, rows in stages:
         once, position = _once_each(table, columns["id"], rows, gold, pred)
-        board.record(
-            stage, gold.matrix(once, number), pred.matrix(once, number), position, grid.task[rows]
-        )
+        predicted = pred.matrix(once, number)
+        # As in IIRC, classes that are taught only later are cut off.
+        early += int(predicted[:, known[stage] : known[-1]].sum())
+        predicted[:, known[stage] : known[-1]] = False
+        board.record(stage, gold.matrix(once, number), predicted, position, grid.task[rows])
     scores = board.fields()
+    if early:
+        scores["warnings"].append(
+            f"Ignored {early:,} predictions of classes before the stage that teaches them."
+        )
     scores["warnings"] += _label_warnings(gold, pred, scored)
     last = stages[-1][1]
     if not columns["id"] and any(len(gold.sets[i]) > 1 for i in np.unique(gold.of_row[last])):

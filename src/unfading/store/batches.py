@@ -124,6 +124,7 @@ def _check_unchanged(table: Table, settings: BatchSettings, reading: dict[str, A
 
 
 def _held(rows: int, settings: BatchSettings, seed: int) -> Array:
+    seed = seed if settings.split_seed is None else settings.split_seed
     share = min(settings.test_share, MOST_HELD_ROWS / rows)
     return hold_out(rows, share, settings.holdout == "last", generator(seed, "held-out rows"))
 

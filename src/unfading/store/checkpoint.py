@@ -21,8 +21,8 @@ class Checkpoint:
     run can pick it up.
     """
 
-    def __init__(self, folder: str | Path, every: float = 30.0) -> None:
-        self.folder, self.every = Path(folder).expanduser(), every
+    def __init__(self, folder: str | Path, every: float = 30.0, resume: bool = True) -> None:
+        self.folder, self.every, self.resume = Path(folder).expanduser(), every, resume
 
     def open(self, identity: str, learner: Learner) -> State | None:
         name = fingerprint(identity, users_code(learner))
@@ -30,7 +30,7 @@ class Checkpoint:
         self.unwritten: State | None = None
         self.written_at = time.monotonic()
         self.warnings: list[str] = []
-        if not self.path.is_file():
+        if not (self.resume and self.path.is_file()):
             return None
         try:
             state, about = read_state(self.path)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from unfading.contract import Learner
 from unfading.hashing import fingerprint
+from unfading.identity import compiled_methods, identity, lives_in_a_file
 from unfading.usercode import source_files
 
 # These cannot change a score.
@@ -40,17 +41,8 @@ def _source_of(thing: object) -> list[bytes]:
     if name.partition(".")[0] in ("unfading", "builtins"):
         return []
     file = Path(getattr(module, "__file__", None) or "")
-    if file.is_file() and name != "__main__":
-        is_importable = getattr(module, "__spec__", None) is not None
-        return list(source_files(f"{name if is_importable else file}::").values())
-    # A script or a notebook holds much else, so only the definition itself counts.
-    members = vars(thing).values() if inspect.isclass(thing) else [thing]
-    return [_compiled(each.__code__) for each in members if hasattr(each, "__code__")]
-
-
-def _compiled(code: object) -> bytes:
-    if isinstance(code, frozenset):
-        return repr(sorted(map(repr, code))).encode()
-    if not inspect.iscode(code):
-        return repr(code).encode()
-    return code.co_code + repr(code.co_names).encode() + b"".join(map(_compiled, code.co_consts))
+    if not (file.is_file() and lives_in_a_file(thing)):
+        return [identity(thing).encode()]
+    is_importable = getattr(module, "__spec__", None) is not None
+    loaded = [compiled_methods(thing).encode()] if inspect.isclass(thing) else []
+    return [*source_files(f"{name if is_importable else file}::").values(), *loaded]

@@ -8,7 +8,7 @@ from typing import Any, Self
 from unfading.contract import Learner, Spec, all_settings, start_afresh
 from unfading.errors import InputError
 from unfading.learners.estimator import as_learner
-from unfading.learners.registry import METHODS, make, method_class
+from unfading.learners.registry import METHODS, make_seeded, method_class
 from unfading.settings import spell
 from unfading.state import State, pack, unpack
 from unfading.store.state_file import read_state, write_state
@@ -50,7 +50,7 @@ class SavedModel:
         content = unpack(read_state(folder / MODEL_FILE)[0])
         name, settings = content["method"], content.pop("settings")
         if method is not None:
-            learner = learner_from(method)
+            learner = learner_from(method, content["seed"])
         elif name in METHODS and "::" not in str(settings):
             learner = method_class(name)(**settings)
         else:
@@ -65,8 +65,12 @@ class SavedModel:
         return cls(**content | {"learner": learner})
 
 
-def learner_from(method: Any) -> Learner:
-    return make(method) if isinstance(method, str) else copy.deepcopy(as_learner(method))
+def learner_from(method: Any, seed: int) -> Learner:
+    return (
+        make_seeded(method, seed, {})
+        if isinstance(method, str)
+        else copy.deepcopy(as_learner(method))
+    )
 
 
 def _check_same(learner: Learner, name: str, stored: dict[str, Any]) -> None:

@@ -43,13 +43,25 @@ def load_results(path: str | Path, every_run: bool = False) -> Results:
         return _read(path)
     if (path / RESULTS).is_file() and not every_run:
         return _read(path / RESULTS)
-    newest: dict[object, Result] = {}
+    methods: dict[tuple[str, str], dict[int, Result]] = {}
     for file in sorted((path / "runs").glob("[!.]*.json"), key=lambda f: f.stat().st_mtime_ns):
         for run in _read(file).runs:
-            newest[run.stream_label, run.label, run.seed] = run
-    if not newest:
+            seeds = methods.setdefault((run.stream_label, run.label), {})
+            if any(
+                _outdates(run, earlier)
+                for earlier in (*list(seeds.values())[:1], seeds.get(run.seed))
+            ):
+                seeds.clear()
+            seeds[run.seed] = run
+    if not methods:
         raise InputError(f"{path} holds no results.")
-    return Results(list(newest.values()))
+    return Results([run for seeds in methods.values() for run in seeds.values()])
+
+
+def _outdates(run: Result, earlier: Result | None) -> bool:
+    """Runs from before a change of code or data must not be averaged with those after it."""
+    keys = ("code", "data") if earlier and earlier.seed == run.seed else ("code",)
+    return bool(earlier and any(run.provenance.get(k) != earlier.provenance.get(k) for k in keys))
 
 
 def merge_results(parts: Sequence[Results]) -> Results:

@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from unfading.contract import Array
 from unfading.errors import InputError, some_of, unknown_name
@@ -26,6 +26,7 @@ Assembled = tuple[Array, tuple[Task, ...], Labels]
 class SplitSettings(Settings):
     holdout: Literal["random", "last"] = "random"
     test_share: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    split_seed: NonNegativeInt | None = None
 
 
 class RefinementSettings(SplitSettings):
@@ -50,7 +51,7 @@ def split_tasks(
     """Without test rows, some of each task's own are held out."""
     if test is not None:
         return [Task(*parts) for parts in zip(names, train, test, strict=True)]
-    tasks = []
+    tasks, seed = [], seed if settings.split_seed is None else settings.split_seed
     for number, (name, rows) in enumerate(zip(names, train, strict=True)):
         rng = generator(seed, "held-out rows", number)
         held = hold_out(len(rows), settings.test_share, settings.holdout == "last", rng)

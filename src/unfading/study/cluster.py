@@ -67,11 +67,12 @@ class DaskWorkers(ExecutorWorkers):
             raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
         self.resources = {"GPU": gpus_per_run} if gpus_per_run else None
         offered = [w["resources"].get("GPU", 0) for w in self._workers()]
-        if offered and max(offered) < gpus_per_run:
+        # A process runs one run at a time, on its first GPU, so more GPUs in it would idle.
+        if gpus_per_run and offered and max(offered) != gpus_per_run:
             self.close()
             raise InputError(
-                f"No worker at {address} offers {gpus_per_run} GPU. "
-                f"Start them with --resources GPU={gpus_per_run}."
+                f"The workers at {address} offer up to {max(offered):g} GPUs each. Start one "
+                f"worker process for each GPU, with --resources GPU={gpus_per_run}."
             )
 
     def _workers(self) -> list[dict[str, Any]]:

@@ -5,9 +5,9 @@ import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from unfading.errors import InputError, unknown_name
 from unfading.learners.registry import split_method
@@ -67,7 +67,7 @@ class _Tuning(Settings):
 class _File(_Experiment):
     device: str = "auto"
     threads: PositiveInt = 1
-    gpus_per_run: NonNegativeInt = 0
+    gpus_per_run: Literal[0, 1] = 0
     tuning: dict[str, Any] = Field(default_factory=dict)
     experiments: list[dict[str, Any]] = Field(default_factory=list)
 
@@ -141,10 +141,16 @@ def _experiment(part: _Experiment, top: _File, folder: Path, data: str | Path | 
         raise InputError(f"The study lists no {'methods' if streams else 'streams'}.")
     stream_choices = []
     for entry in (_entry(each, _Entry, "a stream") for each in streams):
-        source = entry.name if is_named(entry.name) else _beside(entry.name, folder)
+        source = entry.name if is_named(entry.name) else _beside(entry.name, folder.absolute())
         for settings, title in _variants(entry, {}):
-            paths = {k: _beside(v, folder) for k, v in settings.items() if k in PATH_SETTINGS}
-            paths |= {"data": str(data)} if data and entry.name in BENCHMARKS else {}
+            paths = {
+                k: _beside(v, folder.absolute()) for k, v in settings.items() if k in PATH_SETTINGS
+            }
+            paths |= (
+                {"data": str(Path(data).expanduser().absolute())}
+                if data and entry.name in BENCHMARKS
+                else {}
+            )
             stream_choices.append(StreamChoice(source, settings | paths, title))
     method_choices, spaces = [], {}
     for method in (_entry(each, _MethodEntry, "a method") for each in methods):

@@ -1,25 +1,25 @@
 """One run as something that can be checked, named by its content, and sent to a worker."""
 
 import copy
-import json
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from unfading.contract import Learner, Spec
 from unfading.errors import InputError, UnfadingError
 from unfading.hashing import fingerprint
+from unfading.identity import identity
 from unfading.learners.estimator import as_learner
-from unfading.learners.registry import make, split_method
+from unfading.learners.registry import make_seeded, split_method
 from unfading.protocol import Progress, describe_run, evaluate
 from unfading.result import Result
-from unfading.settings import plain, spell
+from unfading.settings import checked_seed, spell
 from unfading.store.checkpoint import Checkpoint
 from unfading.store.code import own_code, users_code
-from unfading.streams.registry import load, short_name
+from unfading.streams.registry import PATH_SETTINGS, load, short_name
 from unfading.streams.stream import Stream
 from unfading.text import file_name
 
@@ -32,23 +32,39 @@ class StreamChoice:
     settings: dict[str, Any] = field(default_factory=dict)
     title: str = ""
 
+    def __hash__(self) -> int:
+        return hash(self.source)
+
+    def __eq__(self, other: object) -> bool:
+        """By content, since each job brings its own copy to a worker."""
+        return isinstance(other, StreamChoice) and self._content == other._content
+
+    @cached_property
+    def _content(self) -> tuple[object, ...]:
+        return self.source, self.title, identity(self.settings)
+
     def build(self, seed: int) -> Stream:
         if isinstance(self.source, str):
-            settings = {"seed": seed} | self.settings
-            return _load(self.source, json.dumps(plain(settings), sort_keys=True))
+            return _load(self, checked_seed(self.settings.get("seed", seed)))
         stream = self.source if isinstance(self.source, Stream) else self.source(seed)
         return stream.for_tuning() if self.settings.get("split") == "validation" else stream
 
     def label(self, stream: Stream) -> str:
         name = short_name(self.source) if isinstance(self.source, str) else stream.name
         shown = {key: value for key, value in self.settings.items() if key != "data"}
-        return self.title or (f"{name}:{spell(shown)}" if shown else name)
+        shown |= {
+            k: Path(v).name for k, v in shown.items() if k in PATH_SETTINGS and isinstance(v, str)
+        }
+        if self.title:
+            name, shown = self.title, {key: shown[key] for key in shown.keys() & {"split"}}
+        return f"{name}:{spell(shown)}" if shown else name
 
 
 @lru_cache(maxsize=1)
-def _load(source: str, settings: str) -> Stream:
+def _load(choice: StreamChoice, seed: int) -> Stream:
     """The runs of one seed follow each other, and share their stream."""
-    return load(source, **json.loads(settings))
+    settings: dict[str, Any] = choice.settings | {"seed": seed}
+    return load(str(choice.source), **settings)
 
 
 def forget_streams() -> None:
@@ -69,9 +85,9 @@ class MethodChoice:
             return method
         return cls(*split_method(method)) if isinstance(method, str) else cls(as_learner(method))
 
-    def build(self) -> Learner:
+    def build(self, seed: int = 0) -> Learner:
         if isinstance(self.source, str):
-            return make(self.source, **self.settings)
+            return make_seeded(self.source, seed, self.settings)
         learner: Learner = copy.deepcopy(self.source)
         return learner
 
@@ -89,6 +105,7 @@ class Options:
     threads: int = 1
     checkpoints: Path | None = None
     predictions: Path | None = None
+    fresh: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +115,7 @@ class Job:
     options: Options
     header: Result  # the result, before it has scores
     key: str
+    code: str  # the fingerprint of the user's own
 
     @property
     def predictions_file(self) -> Path | None:
@@ -112,7 +130,8 @@ class Job:
             label=header.label,
             stream_label=header.stream_label,
             stream_settings=header.stream_settings,
-            provenance=result.provenance | {"key": self.key},
+            provenance=result.provenance
+            | {"key": self.key, "code": fingerprint(self.code, own_code())},
         )
 
     def failed(self, reason: str) -> Result:
@@ -132,7 +151,9 @@ class JobMaker:
         if (method, spec) not in self.checked:
             learner = method.build()
             learner.bind(spec, seed)
-            self.checked[method, spec] = learner, users_code(learner)
+            # An instance may have been changed since its arguments were recorded.
+            made = "" if isinstance(method.source, str) else identity(vars(learner))
+            self.checked[method, spec] = learner, users_code(learner) + made
         learner, code = self.checked[method, spec]
         header = describe_run(learner, stream, seed)
         header = replace(
@@ -143,7 +164,7 @@ class JobMaker:
             [header.stream, header.stream_seed, stream.recipe, header.provenance],
             [self.options.device, self.options.threads],
         )
-        return Job(choice, method, self.options, header, key)
+        return Job(choice, method, self.options, header, key, code)
 
 
 def run_job(job: Job, on_progress: Progress | None = None) -> Result:
@@ -152,15 +173,22 @@ def run_job(job: Job, on_progress: Progress | None = None) -> Result:
     try:
         stream = job.stream.build(job.header.seed)
         if stream.fingerprint != job.header.provenance["data"]:
+            forget_streams()  # a worker may outlive a change to the file
+            stream = job.stream.build(job.header.seed)
+        if stream.fingerprint != job.header.provenance["data"]:
             raise InputError(f"The data of {stream.name} here is not what the study started with.")
+        learner = job.method.build(job.header.seed)
+        if job.method.references() and users_code(learner) != job.code:
+            raise InputError(f"The code of {learner.name} here is not what the study started with.")
+        folder = options.checkpoints
         result = evaluate(
-            job.method.build(),
+            learner,
             stream,
             seed=job.header.seed,
             device=options.device,
             threads=options.threads,
             on_progress=on_progress,
-            checkpoint=Checkpoint(options.checkpoints) if options.checkpoints else None,
+            checkpoint=Checkpoint(folder, resume=not options.fresh) if folder else None,
             save_predictions=job.predictions_file,
         )
     except UnfadingError as error:

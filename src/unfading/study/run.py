@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +77,7 @@ def check_study(study: Study, runner: Runner) -> tuple[list[list[Job]], list[Sea
 
 
 def conduct(study: Study, runner: Runner, command: str = "") -> Results:
+    study = replace(study, experiments=[_with_one_split(each) for each in study.experiments])
     plans, searches = check_study(study, runner)
     outcomes = {(search.stream, search.method): search.run(runner) for search in searches}
     tuned = {pair: method for pair, (method, _) in outcomes.items()}
@@ -97,6 +99,20 @@ def conduct(study: Study, runner: Runner, command: str = "") -> Results:
     if runner.out:
         save_results(results, runner.out)
     return results
+
+
+def _with_one_split(experiment: Experiment) -> Experiment:
+    """If each seed drew its own test rows, one seed's tuning rows would be another's test rows."""
+
+    def pinned(choice: StreamChoice) -> StreamChoice:
+        drawn = choice.build(experiment.seeds[0]).settings
+        is_drawn = drawn.get("holdout") == "random" and not drawn.get("test")
+        if not is_drawn or "seed" in choice.settings:
+            return choice
+        return replace(choice, settings={"split_seed": experiment.seeds[0]} | choice.settings)
+
+    streams = map(pinned, experiment.streams) if experiment.spaces else experiment.streams
+    return replace(experiment, streams=list(streams))
 
 
 def _jobs(

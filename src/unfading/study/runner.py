@@ -58,7 +58,9 @@ class Runner:
         self.watcher = watcher or Watcher()
         folder = Path(out).expanduser().absolute() if out else None
         predictions = folder / "predictions" if folder and save_predictions else None
-        self.options = Options(device, threads, folder and folder / "checkpoints", predictions)
+        self.options = Options(
+            device, threads, folder and folder / "checkpoints", predictions, fresh
+        )
         # The machine that plans a study need not have the devices of those that run it.
         self.maker = JobMaker(self.options, device if self.is_local else "cpu")
         self.done: dict[str, Result] = {}
@@ -78,14 +80,14 @@ class Runner:
         for key, job in distinct.items():
             lacks_file = job.predictions_file and not job.predictions_file.is_file()
             may_reuse = store and not (key in self.done or self.fresh or lacks_file)
-            if store and may_reuse and (stored := store.get(key)):
+            if store and may_reuse and (stored := store.get(key)) and stored.status == "ok":
                 self.done[key] = stored
         missing = [job for key, job in distinct.items() if key not in self.done]
         count = self._worker_count(missing)
         self.watcher.planned(what, missing, len(distinct) - len(missing), count)
         with closing(self._outcomes(missing, count)) as outcomes:
             for job, result in outcomes:
-                if store and result.status == "ok":
+                if store:
                     store.put(job.key, result)
                 self.done[job.key] = result
                 self.watcher.finished(job, result)

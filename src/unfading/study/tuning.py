@@ -43,9 +43,12 @@ class Search:
         if math.prod(sizes) <= self.study.trials:  # a small grid is tried whole
             for numbers in itertools.product(*map(range, sizes)):
                 search.enqueue_trial(dict(zip(self.space, numbers, strict=True)))
+        defaults = self._job(runner, {}, self.study.tuning_seeds[0]).header.method_settings
+        defaults = defaults | (defaults.get("parameters") or {})
+        real = {key for key, value in defaults.items() if isinstance(value, float)}
         for start in range(0, self.study.trials, TRIALS_IN_A_ROUND):
             asked = [search.ask() for _ in range(min(TRIALS_IN_A_ROUND, self.study.trials - start))]
-            candidates = [self._suggest(trial) for trial in asked]
+            candidates = [self._suggest(trial, real) for trial in asked]
             seeds = self.study.tuning_seeds
             jobs = [self._job(runner, each, seed) for seed in seeds for each in candidates]
             name = jobs[0].header.method
@@ -69,13 +72,13 @@ class Search:
         }
         return replace(self.method, settings=self.method.settings | best["settings"]), record
 
-    def _suggest(self, trial: Any) -> dict[str, Any]:
+    def _suggest(self, trial: Any, real: set[str]) -> dict[str, Any]:
         settings = {}
         for key, span in self.space.items():
             if span.choices:
                 number = trial.suggest_categorical(key, range(len(span.choices)))
                 settings[key] = span.choices[number]
-            elif isinstance(span.low, int) and isinstance(span.high, int):
+            elif isinstance(span.low, int) and isinstance(span.high, int) and key not in real:
                 settings[key] = trial.suggest_int(key, span.low, span.high, log=span.log)
             else:
                 drawn = trial.suggest_float(key, span.low, span.high, log=span.log)

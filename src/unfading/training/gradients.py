@@ -49,6 +49,9 @@ def gradients_of(loss: Tensor, model: Model) -> tuple[Tensor, ...]:
 
 def _batches(model: Model, rows: Rows, size: int) -> Iterator[tuple[Tensor, Tensor]]:
     model.eval()
+    for layer in model.modules():
+        if isinstance(layer, nn.RNNBase) and model.device.type == "cuda":
+            layer.train()  # cuDNN has no backward pass for them otherwise
     size = min(size, 64) if len(rows.x.shape) > 2 else size
     targets = torch.tensor(rows.y, dtype=torch.float32, device=model.device).split(size)
     return zip(make_feed(rows.x, model.recipe, model.device).in_order(size), targets, strict=True)
