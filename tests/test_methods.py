@@ -71,7 +71,7 @@ def test_icarl_norm_resets_sigma_and_lucir_keeps_it():
     sigmas = [
         second_task(m, small_labels())[0].model.head.sigma.item() for m in ("icarl-norm", "lucir")
     ]
-    assert sigmas[0] == 1 != sigmas[1]
+    assert sigmas[0] == 20 != sigmas[1]
 
 
 def test_lucir_sums_its_three_terms():

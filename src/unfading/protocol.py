@@ -216,8 +216,13 @@ class _Run(Stateful):
         warnings = [*stream.warnings, *scores.pop("warnings"), *self.warnings, *learner.warnings]
         diagnostics = dict(learner.diagnostics())
         if stream.labels and "parents" in diagnostics:
-            found, labels = np.asarray(diagnostics.pop("parents")), stream.labels
-            diagnostics["hierarchy"] = score_hierarchy(found, labels.parents, labels.classes)
+            found, labels = np.asarray(diagnostics["parents"]), stream.labels
+            is_list = found.shape == labels.parents.shape and found.dtype.kind == "i"
+            if is_list and np.isin(found, np.arange(-1, len(found))).all():
+                del diagnostics["parents"]
+                diagnostics["hierarchy"] = score_hierarchy(found, labels.parents, labels.classes)
+            else:
+                warnings.append("`parents` is not scored: it needs an output or -1 for each class.")
         header = describe_run(learner, stream, learner.seed)
         return replace(
             header,

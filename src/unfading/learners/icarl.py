@@ -37,7 +37,7 @@ class ICaRLCNN(ExemplarLearner):
 
 
 class ICaRLNorm(ICaRLCNN):
-    """iCaRL with a cosine head, whose scale starts again from 1 with each task."""
+    """iCaRL with a cosine head, whose scale starts afresh with each task."""
 
     name = "icarl-norm"
     recipes: ClassVar = {"*": {"keep_epoch": "last", "head": "cosine"}}
@@ -45,4 +45,4 @@ class ICaRLNorm(ICaRLCNN):
     def prepare(self, lesson: Lesson) -> None:
         super().prepare(lesson)
         if isinstance(self.model.head, CosineHead):
-            self.model.head.sigma.detach().fill_(1.0)
+            self.model.head.sigma.detach().fill_(self.settings.cosine_scale)

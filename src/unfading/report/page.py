@@ -15,6 +15,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.image import imsave
 
+from unfading.errors import some_of
 from unfading.files import replacing, writable_folder, write_text
 from unfading.report import figures, sentences
 from unfading.report.analysis import Chapter, Group, Section, analyse
@@ -49,9 +50,8 @@ def write_report(
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     template = (resources.files("unfading.report") / "page.html").read_text(encoding="utf-8")
-    title = results.about.get("title") or " and ".join(
-        dict.fromkeys(s.stream for s in sections[:2])
-    )
+    streams = dict.fromkeys(section.first_run.stream for section in sections)
+    title = results.about.get("title") or some_of(streams)
     provenance = sections[0].first_run.provenance
     page = environment.from_string(template).render(
         title=title,
@@ -134,7 +134,12 @@ def _chapter(chapter: Chapter, files: _Files) -> dict[str, Any]:
     is_brief = bool(sweeps) and (
         streams > MOST_STREAMS_WITH_FIGURES or (streams > 1 and bool(chapter.title))
     )
-    sections = [_section(section, chapter.title, files, is_brief) for section in chapter.sections]
+    titles = [f"{chapter.title} {section.stream}"[-48:] for section in chapter.sections]
+    if streams == 1:
+        titles = [(chapter.title or chapter.sections[0].first_run.stream)[:48]]
+    sections = [
+        _section(*each, files, is_brief) for each in zip(chapter.sections, titles, strict=True)
+    ]
     overview = (
         files.table(f"{chapter.title} overview", score_table(chapter.sections))
         if is_brief
@@ -143,8 +148,7 @@ def _chapter(chapter: Chapter, files: _Files) -> dict[str, Any]:
     return {"title": chapter.title, "sweeps": sweeps, "sections": sections, "overview": overview}
 
 
-def _section(section: Section, chapter: str, files: _Files, is_brief: bool) -> dict[str, Any]:
-    title = f"{chapter} {section.stream}"[-48:] if is_brief or not chapter else chapter[:48]
+def _section(section: Section, title: str, files: _Files, is_brief: bool) -> dict[str, Any]:
     has_stages = bool(section.ranked and section.first_run.matrix)
     shown = {
         "stream": section.stream,

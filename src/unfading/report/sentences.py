@@ -49,8 +49,10 @@ def verdict(comparison: Comparison) -> str:
     if comparison.is_established:
         return "established"
     needed = seeds_needed(difference, comparison.family)
+    low, high = difference.interval
+    why = f" once {comparison.family} comparisons are allowed for" * (low * high > 0)
     return (
-        "not established; "
+        f"not established{why}; "
         + (f"about {needed:,}" if needed else f"over {MOST_SEEDS:,}")
         + " seeds would tell"
     )

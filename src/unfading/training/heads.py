@@ -53,11 +53,11 @@ class LinearHead(GrowingHead):
 
 
 class CosineHead(GrowingHead):
-    """A learned `sigma` times the cosine between the feature and each row."""
+    """A learned `sigma` times the cosine between the feature and each row, less an offset."""
 
-    def __init__(self, features: int) -> None:
+    def __init__(self, features: int, sigma: float, offset: float) -> None:
         super().__init__(features)
-        self.sigma = nn.Parameter(torch.ones(()))
+        self.sigma, self.offset = nn.Parameter(torch.tensor(sigma)), offset
 
     def grow(self, outputs: int) -> None:
         rows = self._uniform(outputs, self.features)
@@ -65,4 +65,4 @@ class CosineHead(GrowingHead):
 
     def forward(self, features: Tensor) -> Tensor:
         rows = functional.normalize(torch.cat(list(self.weights)))
-        return self.sigma * functional.linear(functional.normalize(features), rows)
+        return self.sigma * (functional.linear(functional.normalize(features), rows) - self.offset)

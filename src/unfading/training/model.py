@@ -53,7 +53,7 @@ class Model(nn.Module):
     def _build_head(self, spec: Spec, features: int) -> nn.Module:
         if spec.target == "labels":
             if self.recipe.head == "cosine":
-                return CosineHead(features)
+                return CosineHead(features, self.recipe.cosine_scale, self.recipe.cosine_offset)
             return LinearHead(features, normal=self.recipe.network == "resnet32")
         if self.recipe.head == "cosine":
             raise InputError("head=cosine is for labels, but this stream has numeric targets.")

@@ -16,6 +16,8 @@ class Recipe(Settings):
     network: Any = "mlp"
     hidden: tuple[Annotated[int, Field(ge=1, le=16384)], ...] = (64, 64)
     head: Literal["linear", "cosine"] = "linear"
+    cosine_scale: PositiveFloat = 1.0
+    cosine_offset: Share = 0.0
     optimizer: Literal["adam", "sgd"] = "adam"
     lr: PositiveFloat = 1e-3
     momentum: Share = 0.9
@@ -55,11 +57,14 @@ _PAPER = {
     "keep_epoch": "best",
 }
 _TABLE = {"standardize": True, "steps": 1000}
-_TABLE_LABELS = _TABLE | {"lr": 3e-3, "carry_optimizer": False}
-_FEATURES = {
+# Frozen features cannot move away from a class, so without an offset a cosine head would fire on
+# half of all rows; and a short task is too short for its scale to grow from 1.
+_COSINE = {"cosine_scale": 20.0, "cosine_offset": 0.2}
+_TABLE_LABELS = _TABLE | _COSINE | {"lr": 3e-3, "carry_optimizer": False}
+_FEATURES = _COSINE | {
     "hidden": (),
     "standardize": True,
-    "lr": 3e-3,
+    "lr": 1.5e-2,
     "epochs": 10,
     "schedule": "cosine",
     "carry_optimizer": False,
