@@ -181,3 +181,9 @@ def test_updates_at_once_all_arrive(model):
     ]
     assert [process.wait() for process in running] == [0, 0, 0]
     assert len(unfading.learn("model", "m2.csv").batches) == 4
+
+
+def test_only_categories_that_were_never_learned_are_warned_of(cli, model):
+    unfading.learn("model", month(2).with_columns(shop=pl.lit("later")))
+    Path("new.csv").write_text("shop,price\nlater,1\nA,1\na,1\n")
+    assert cli("predict model new.csv").err.strip().endswith("has not seen: 'A'.")

@@ -108,3 +108,22 @@ def test_classes_predicted_before_they_are_taught_are_cut_off():
     early = STAGED.with_columns(pred=pl.when(stage=0).then(["bear", "polar"]).otherwise("pred"))
     scores = score_predictions(early)
     assert scores["matrix"][0][0] == 1 and "Ignored 2" in scores["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"),
+    [
+        (
+            STAGED.with_columns(pl.col("gold", "pred").list.join(",")),
+            "'bear,polar' is read as one label",
+        ),
+        (
+            STAGED.with_columns(gold=pl.when(id="a").then(["bear", "polar"]).otherwise("gold")),
+            "before they are taught",
+        ),
+        (STAGED.rename({"stage": "step"}).drop("id"), "--stage"),
+        (pl.DataFrame({"y_true": [1, 2, None], "y_pred": [1, 2, 3]}), "Dropped 1 of 3"),
+    ],
+)
+def test_likely_mistakes_of_export_are_warned_of(rows, words):
+    assert any(words in warning for warning in score_predictions(rows)["warnings"])

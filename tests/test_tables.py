@@ -376,3 +376,12 @@ def test_limits_are_refused_by_name(cli):
     with pytest.raises(InputError, match="limit of 10,000 columns"):
         read(",".join(f"c{i}" for i in range(10_001)) + "\n" + "1," * 10_000 + "1\n")
     assert cli("run ten-part --set train_rows=1000000000000").is_refusal("memory")
+
+
+def test_months_run_by_the_calendar_and_totals_are_left_out():
+    Path("months").mkdir()
+    for name in ("april_2024", "January 2024", "dec-2023"):
+        Path(f"months/{name}.csv").write_text("shop,y\na,1\nb,2\na,3\nTotal,6\n")
+    stream = streams.load("months", target="y")
+    assert [task.name for task in stream] == ["dec-2023", "January 2024", "april_2024"]
+    assert stream.y.max() == 3 and "row 5 is a total" in stream.warnings[0]

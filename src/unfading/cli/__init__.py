@@ -3,6 +3,7 @@
 import io
 import signal
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -50,7 +51,9 @@ def main() -> None:
             stream.reconfigure(errors="replace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(prog_name="unfading")
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            app(prog_name="unfading")
     except KeyboardInterrupt:
         sys.exit(130)
     except UnfadingError as error:
@@ -59,6 +62,10 @@ def main() -> None:
         _fail("This job needs more than the limit of this machine's memory.", 2)
     except OSError as error:
         _fail(f"{error.strerror or error}" + (f": {error.filename}" if error.filename else ""), 2)
+
+
+def _show_warning(message: Warning | str, *details: object, **more: object) -> None:
+    print(f"Warning: {printable(str(message))}", file=sys.stderr)
 
 
 def _fail(message: str, status: int) -> None:

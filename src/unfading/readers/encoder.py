@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from unfading.contract import Array
+from unfading.errors import some_of
 from unfading.hashing import fingerprint
 from unfading.limits import check_limit, check_memory
 from unfading.metrics.moments import centre_and_scale
@@ -119,6 +120,30 @@ class Encoder:
                         f"not. They share {feature.spare} spare slots, so some look alike."
                     )
         return found
+
+    def unfamiliar(self, cells: Mapping[str, Cells], learned: Mapping[str, list[str]]) -> list[str]:
+        """`learned` has each column's categories from after the first task."""
+        found = []
+        for feature in self.features:
+            if isinstance(column := cells[feature.name], pl.Series):
+                known = {*feature.categories, *learned.get(feature.name, ())}
+                if new := sorted(set(column.drop_nulls().unique()) - known):
+                    found.append(
+                        f"Column '{feature.name}' has categories that the model has not seen: "
+                        f"{some_of(map(repr, new))}."
+                    )
+        return found
+
+    def later_categories(
+        self, cells: Mapping[str, Cells], learned: Mapping[str, list[str]]
+    ) -> dict[str, list[str]]:
+        return {
+            each.name: sorted(
+                {*column.drop_nulls().unique(), *learned.get(each.name, ())} - {*each.categories}
+            )
+            for each in self.features
+            if isinstance(column := cells[each.name], pl.Series)
+        }
 
     def to_json(self) -> list[dict[str, Any]]:
         return [asdict(feature) for feature in self.features]

@@ -16,6 +16,7 @@ from unfading.limits import check_limit
 from unfading.settings import Settings
 
 HEAD_ROWS = 200
+TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
 _NUMBER = re.compile(r"[+-]?[\d.,' ]*\d([eE][+-]?\d+)?")
 
 
@@ -112,7 +113,18 @@ def from_grid(
                     "A separator inside a cell needs quotes around the cell."
                 )
             warnings.append(f"{name}: column {i + 1} has no name, so it is left out.")
-    return _without_empty_rows(Sheet(name, pl.DataFrame(columns), lines, notes, tuple(warnings)))
+    sheet = Sheet(name, pl.DataFrame(columns), lines, notes, tuple(warnings))
+    return _without_total(_without_empty_rows(sheet))
+
+
+def _without_total(sheet: Sheet) -> Sheet:
+    for cells in sheet.frame if sheet.frame.height > 2 else ():
+        word = name_key(cells[-1] or "").rstrip(":")
+        if word in TOTALS and (cells == cells[-1]).sum() == 1:
+            warning = f"{sheet.name}: row {sheet.lines[-1]} is a total, so it is left out."
+            frame, lines = sheet.frame[:-1], sheet.lines[:-1]
+            return replace(sheet, frame=frame, lines=lines, warnings=(*sheet.warnings, warning))
+    return sheet
 
 
 def _without_empty_rows(sheet: Sheet) -> Sheet:

@@ -1,5 +1,6 @@
 """Scoring a table of predictions that any program made."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -95,6 +96,12 @@ def _whole(table: Table, column: str, least: int) -> Array:
 
 def _grid(table: Table, columns: dict[str, str | None], warnings: list[str]) -> _Grid | None:
     if not columns["stage"]:
+        for name in filter(table.find, ("step", "after", "phase", "session", "task", "task_id")):
+            warnings.append(
+                f"There is a column '{name}' but no stage, so all rows are scored as one. "
+                "--stage and --task-id name those columns."
+            )
+            break
         return None
     if not columns["task_id"]:
         raise InputError(
@@ -143,12 +150,20 @@ def _stages(grid: _Grid) -> list[tuple[int, Array]]:
 
 
 def _score_values(table: Table, pairs: list[tuple[str, str]], grid: _Grid | None) -> dict[str, Any]:
-    truth, predicted = (
-        np.column_stack([_complete(table, c) for c in side]) for side in zip(*pairs, strict=True)
-    )
+    truth = np.column_stack([table.values(true) for true, _ in pairs])
+    has_truth = ~np.isnan(truth).any(axis=1)
+    if grid is not None or not has_truth.any():
+        has_truth[:] = True  # every stage must score the same rows
+        truth = np.column_stack([_complete(table, true) for true, _ in pairs])
+    predicted = np.column_stack([_complete(table, column) for _, column in pairs])
+    truth, predicted = truth[has_truth], predicted[has_truth]
     if grid is None:
         r2 = plain(r2_by_group(truth, predicted, np.zeros(len(truth), dtype=np.int64), 1)[0])
         warnings = ["R² is undefined, because the truth is constant."] * (r2 is None)
+        if dropped := int((~has_truth).sum()):
+            warnings.append(
+                f"Dropped {dropped:,} of {table.rows:,} rows, which have no true value."
+            )
         return {"score": "r2", "metrics": {"r2": r2}, "warnings": warnings}
     board = ValueScoreboard(grid.names)
     for stage, rows in _stages(grid):
@@ -198,14 +213,27 @@ def _score_labels(
     last = stages[-1][1]
     if not columns["id"] and any(len(gold.sets[i]) > 1 for i in np.unique(gold.of_row[last])):
         scores["warnings"].append(
-            "Without an id column, a sample that is listed under two tasks counts twice in R_j."
+            "Without an id column, a sample that is listed under two tasks counts twice in "
+            "R_j. --id names one."
         )
-    if len(stages) > 1 and known[0] == known[-1] and (parents >= 0).any():
+    if columns["id"] and _gold_runs_ahead(table, columns["id"], gold, grid):
         scores["warnings"].append(
-            "Stage 0's gold already has every class. IIRC's truth holds only the labels "
-            "taught so far."
+            "Samples come back in a later task with the gold they already had. If gold holds "
+            "labels before they are taught, the earlier stages score too low."
         )
     return scores
+
+
+def _gold_runs_ahead(table: Table, column: str, gold: LabelSets, grid: _Grid) -> bool:
+    """A sample that joins a later task gains that task's label."""
+    rows = pl.DataFrame(
+        {"id": table.sheets[0].frame[column], "gold": gold.of_row, "stage": grid.stage}
+    )
+    learned = rows.filter(grid.task <= grid.stage)
+    joining = rows.filter(grid.task == grid.stage).with_columns(pl.col("stage") - 1)
+    has_several = np.array([len(labels) > 1 for labels in gold.sets])
+    unchanged = joining.join(learned, on=["id", "gold", "stage"], how="semi")
+    return bool(has_several[unchanged["gold"].to_numpy()].any())
 
 
 def _numbered(groups: list[list[str]], rows: int) -> dict[str, int]:
@@ -233,13 +261,21 @@ def _once_each(
             raise InputError(
                 f"{table.where(int(rows[i]), column)}: the id '{ids[i]}' came before in this "
                 "stage with "
-                "other labels. An id names one sample across all tasks."
+                "other labels. An id names one sample across all tasks. If there are stages, "
+                "name them with --stage."
             )
     return rows[first], position
 
 
 def _label_warnings(gold: LabelSets, pred: LabelSets, rows: Array) -> list[str]:
-    warnings = []
+    warnings, names = [], {*gold.labels(rows), *pred.labels(rows)}
+    is_flat = all(len(labels) < 2 for side in (gold, pred) for labels in side.sets)
+    for name in sorted(names) if is_flat else ():
+        if names & set(re.split(r"\s*[,; ]\s*", name)) - {name}:
+            warnings.append(
+                f"'{name}' is read as one label. Join several with | or in a JSON list."
+            )
+            break
     if strangers := sorted(set(pred.labels(rows)) - set(gold.labels(rows))):
         warnings.append(
             f"Predicted but never in gold, so always wrong: {some_of(map(repr, strangers))}."

@@ -16,6 +16,7 @@ from unfading.limits import check_limit, check_memory
 from unfading.readers.delimited import as_utf8, read_delimited
 from unfading.readers.folders import is_hidden
 from unfading.readers.grid import HEAD_ROWS, Dialect, Sheet, find_header, from_grid
+from unfading.readers.spellings import month_in
 from unfading.text import natural_key
 
 DELIMITED, EXCEL = (".csv", ".tsv", ".tab"), (".xlsx", ".xlsm", ".xls", ".ods")
@@ -24,7 +25,7 @@ _POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, Value
 
 
 def table_files(folder: Path) -> list[Path]:
-    """In natural order, so 2 comes before 10."""
+    """In natural order, so 2 comes before 10; or by the calendar if all name a month."""
     visible = [path for path in folder.iterdir() if path.is_file() and not is_hidden(path.name)]
     files = [
         path for path in visible if _suffix(path.name) in DELIMITED + EXCEL + JSON_LINES + PARQUET
@@ -33,7 +34,9 @@ def table_files(folder: Path) -> list[Path]:
         raise InputError(
             f"{folder} holds no CSV, TSV, Parquet, JSON Lines or Excel files, and no images."
         )
-    return sorted(files, key=lambda path: (natural_key(path.name), path.name))
+    files.sort(key=lambda path: (natural_key(path.name), path.name))
+    months = {path: month_in(path.name) for path in files}
+    return sorted(files, key=lambda path: months[path] or ()) if all(months.values()) else files
 
 
 def _suffix(name: str) -> str:

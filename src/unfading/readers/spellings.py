@@ -1,5 +1,7 @@
 """The ways people write numbers, dates and times. Each function gives null where it cannot read."""
 
+import re
+
 import polars as pl
 
 MISSING = (
@@ -26,6 +28,13 @@ _PLAIN_DATES = (
     (r"((?:19|20)\d\d)(\d\d)(\d\d)", 1, 2, 3),
 )
 _EITHER_WAY = r"(\d\d?)-(\d\d?)-(\d{4}|\d\d)"
+
+
+def month_in(name: str) -> tuple[int, int] | None:
+    """The year, or 0, and the month of a name such as `sales_march_2024.xlsx`."""
+    month = re.search(rf"(?<![a-z]){_MONTH}(?![a-z])", name.lower())
+    year = re.search(r"(?<!\d)(19|20)\d\d(?!\d)", name)
+    return (int(year[0]) if year else 0, _MONTHS.index(month[0][:3])) if month else None
 
 
 def numbers(cells: pl.Series, decimal: str) -> pl.Series:

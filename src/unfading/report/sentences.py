@@ -111,8 +111,17 @@ def caveats(section: Section) -> list[str]:
                 f"They give {section.data_versions} distinct streams; comparisons average the "
                 "repeats of each first."
             )
+    if "task" in run.stream_settings:  # a user's table
+        notes.append(f"The tasks ran in the order {some_of(run.tasks, 12)}.")
+        if any(group.label == "naive" for group in section.groups):
+            notes.append("naive is retraining on the newest data alone; joint, on all data so far.")
+    if len(section.ranked) > 2 and seeds > 1 and not section.baseline:
+        notes.append("The report compares all pairs; --baseline METHOD compares each with one.")
     if any(group.upper_bound for group in section.groups):
-        notes.append("† An upper bound: it gets rows or labels that a continual learner does not.")
+        notes.append(
+            "† An upper bound: it gets rows or labels that a continual learner does not, so "
+            "it bounds methods with the same model."
+        )
     if run.pretrained:
         notes.append(
             "The features come from a pretrained backbone, so scores are not comparable with "

@@ -56,7 +56,7 @@ class Table:
         )
         layout = "l" * self.names + "r" * (len(self.header) - self.names)
         lines = [
-            r"% Needs \usepackage{booktabs}",
+            r"% Needs \usepackage{booktabs}. $\pm$ is the standard deviation over seeds.",
             rf"\begin{{tabular}}{{{layout}}}",
             r"\toprule",
             header,

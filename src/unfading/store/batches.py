@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from warnings import warn
 
 import numpy as np
 import polars as pl
@@ -68,6 +69,10 @@ def read_batch(
     encoder = Encoder.from_json(reading["encoder"])
     chosen = {key: getattr(settings, key) for key in ("dates", "decimal") if getattr(settings, key)}
     reading = reading | {"missing": list(table.dialect.missing), "habits": table.habits | chosen}
+    learned = reading.get("later_categories", {})
+    taught = {name: column[train] for name, column in cells.items()}
+    warnings += encoder.unfamiliar(taught, learned)
+    reading["later_categories"] = encoder.later_categories(taught, learned)
     y = targets.y[targets.known]
     y = y if targets.classes is None else np.array(targets.classes)[y]
     return Batch(
@@ -85,7 +90,13 @@ def read_inputs(data: Any, dialect: Dialect, reading: dict[str, Any]) -> tuple[A
         names = [str(Path(f).relative_to(path.absolute())) if path.is_dir() else f for f in files]
         return _features(files, reading)[0], pl.DataFrame({"file": names})
     table, encoder = _table(data, dialect, reading), Encoder.from_json(reading["encoder"])
-    return encoder.encode(read_cells(table, encoder.kinds)), table.sheets[0].frame
+    cells = read_cells(table, encoder.kinds)
+    for message in (
+        *table.sheets[0].warnings,
+        *encoder.unfamiliar(cells, reading["later_categories"]),
+    ):
+        warn(message, stacklevel=3)
+    return encoder.encode(cells), table.sheets[0].frame
 
 
 def _is_folder(data: Any) -> bool:

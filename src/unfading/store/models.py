@@ -202,6 +202,8 @@ def _update(saved: SavedModel, batch: Batch, name: str, max_drop: float | None) 
     for each, row in zip(saved.batches, table, strict=True):
         each["best"] = max((s for s in (each["best"], row["after"]) if s is not None), default=None)
     message = f"Learned {sizes['learned_rows']:,} rows of {name}."
+    if inputs := [each["name"] for each in saved.reading.get("encoder", ()) if not before]:
+        message += f" The inputs are now fixed: {some_of(inputs, 20)}."
     if held["y"]:
         message += (
             f" The model keeps {len(batch.x[batch.held]):,} more, held out to score later updates "
