@@ -80,10 +80,13 @@ def _output_errors(outputs: Array, bias: Array, y: Array, batch: Array, sums: Ar
 
 
 @compiled
-def _transpose(matrix: Array, into: Array) -> None:
+def _pass_back(errors: Array, matrix: Array, spare: Array, passed: Array) -> None:
+    """errors @ matrix.T. BLAS takes twice as long over that as over a plain product."""
+    turned = _block(spare, 0, matrix.shape[1], matrix.shape[0])
     for j in range(matrix.shape[1]):
         for i in range(matrix.shape[0]):
-            into[j, i] = matrix[i, j]
+            turned[j, i] = matrix[i, j]
+    np.dot(errors, turned, passed)
 
 
 @compiled
@@ -163,7 +166,8 @@ def train_round(
             np.dot(below.T, error, _layer(gradient, starts[k], widths[k], widths[k + 1])[0])
             if k:
                 passed = _block(errors, blocks[k], size, widths[k])
-                np.dot(error, _layer(weights, starts[k], widths[k], widths[k + 1])[0].T, passed)
+                matrix = _layer(weights, starts[k], widths[k], widths[k + 1])[0]
+                _pass_back(error, matrix, moves, passed)
                 _mask_and_sum(passed, below, gradient[starts[k] - widths[k] : starts[k]])
                 error = passed
 
