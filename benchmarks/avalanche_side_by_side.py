@@ -14,7 +14,9 @@ SCRIPT = Path(__file__).resolve().with_name("with_avalanche.py")
 
 def timed(folder: str, *command: object) -> tuple[dict, float]:
     started = time.perf_counter()
-    output = subprocess.check_output([str(word) for word in command], cwd=folder, text=True)
+    output = subprocess.check_output(
+        [str(word) for word in command], cwd=folder, text=True, stderr=subprocess.DEVNULL
+    )
     return json.loads(output.splitlines()[-1]), time.perf_counter() - started
 
 
@@ -37,6 +39,9 @@ with tempfile.TemporaryDirectory() as scratch:
             least=30,
         )
         show(f"{method}: whole command ({their_whole:.1f} s / {whole:.1f} s)", their_whole / whole)
-        print(*(f"{key} {theirs[key]:.3f} and {ours[key]:.3f}" for key in ("acc", "la")), sep=", ")
+        print(
+            *(f"{key} {theirs[key]:.3f} and {ours[key]:.3f}" for key in ("acc", "la", "steps")),
+            sep=", ",
+        )
 lines = [line for line in SCRIPT.read_text().splitlines()[1:] if line.strip()]
 print(f"Lines of user code: {len(lines)}, against one command")

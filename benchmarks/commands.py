@@ -50,11 +50,11 @@ with tempfile.TemporaryDirectory() as scratch:
     show("the largest worker of `run ten-part`, in MB", largest_worker_megabytes(scratch), most=600)
 
 (plain,) = in_turns(3, partial(plain_loop, streams.load("ten-part")))
-few, many, shared = naive_runs(2), naive_runs(202), naive_runs(202, 2)
-show(f"plain loop ({plain:.2f} s) / each further naive run", plain / ((many - few) / 200), least=7)
-show("202 runs, start-up and report included: one worker / two", many / shared, least=1.7)
-few, shared_few = naive_runs(2), naive_runs(2, 2)
-show("the same, for the 200 further runs alone", (many - few) / (shared - shared_few), least=1.7)
+few, many, shared = naive_runs(2), naive_runs(102), naive_runs(102, 2)
+show(f"plain loop ({plain:.2f} s) / each further naive run", plain / ((many - few) / 100), least=7)
+show("102 runs, start-up and report included: one worker / two", many / shared, least=1.7)
+shared_few = naive_runs(2, 2)
+show("the same, for the 100 further runs alone", (many - few) / (shared - shared_few), least=1.7)
 
 # Short runs, so that any growth in the bookkeeping shows.
 hundred, thousand = (

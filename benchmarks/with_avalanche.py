@@ -50,4 +50,14 @@ for number, task in enumerate(stream):
         matrix.append(
             [float(1 - ((network(x) - y) ** 2).mean() / y.var(correction=0)) for x, y in tests]
         )
-print(json.dumps({"seconds": seconds, "acc": np.mean(matrix[-1]), "la": np.trace(matrix) / 10}))
+steps = strategy.clock.train_iterations
+print(
+    json.dumps(
+        {
+            "seconds": seconds,
+            "steps": steps,
+            "acc": np.mean(matrix[-1]),
+            "la": np.trace(matrix) / 10,
+        }
+    )
+)

@@ -183,7 +183,7 @@ def note_end_of_run(learner: Learner) -> None:
 
 
 def _plain_attributes(learner: Learner) -> dict[str, str]:
-    plain = str | int | float | tuple | base.Settings | None
+    plain = (str, int, float, tuple, base.Settings, type(None))
     return {name: repr(value) for name, value in vars(learner).items() if isinstance(value, plain)}
 
 
