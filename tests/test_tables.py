@@ -385,3 +385,45 @@ def test_months_run_by_the_calendar_and_totals_are_left_out():
     stream = streams.load("months", target="y")
     assert [task.name for task in stream] == ["dec-2023", "January 2024", "april_2024"]
     assert stream.y.max() == 3 and "row 5 is a total" in stream.warnings[0]
+
+
+def test_names_that_no_reader_could_tell_apart_are_one_name():
+    plain, pasted = "Caf\xe9 bar", "Cafe\u0301\xa0bar"
+    table = {"a": np.sin(range(80)), "kind": [plain, pasted, "bus", "bus"] * 20}
+    stream = streams.from_table(table, target="kind", hierarchy={"shop": [pasted], "bus": []})
+    assert sorted(stream.labels.classes) == [plain, "bus", "shop"]
+    scores = score_predictions({"gold": [plain, plain], "pred": [pasted, json.dumps([pasted])]})
+    assert scores["metrics"]["pw_js"] == 1
+
+
+def test_names_that_look_alike_are_warned_of():
+    table = {"t": [0] * 40, "shop": ["north", "North"] * 20, "kind": ["a", "a.", "b", "c"] * 10}
+    flat = " ".join(streams.from_table(table, target="kind", task="t").warnings)
+    assert "'North' and 'north'" in flat and "'a' and 'a.'" in flat
+    tree = {"a": "bear", "a.": "bear", "b": "Bear", "c": "bear"}
+    stream = streams.from_table(table, target="kind", hierarchy=tree)
+    assert "'Bear' and 'bear'" in " ".join(stream.warnings)
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r"])
+def test_json_lines_take_pythons_nan_and_name_a_broken_line(ending):
+    lines = [json.dumps({"a": value, "b": [value]}) for value in (0.1, float("nan"), 3)]
+    Path("t.jsonl").write_bytes(ending.join(lines).encode())
+    values = Table([read_sheet("t.jsonl", Dialect())], Dialect()).values("a")
+    np.testing.assert_equal(values, [0.1, np.nan, 3])
+    Path("t.jsonl").write_bytes(ending.join([*lines, "", '{"a": 1,}']).encode())
+    with pytest.raises(InputError, match=r"t\.jsonl, line 5, is not JSON"):
+        read_sheet("t.jsonl", Dialect())
+
+
+def test_a_column_on_another_sheet_points_to_the_flag(cli):
+    with xlsxwriter.Workbook("book.xlsx") as book:
+        book.add_worksheet("Notes").write_column(0, 0, ["Exported", "today"])
+        sales().write_excel(book, "Data")
+    assert cli("describe book.xlsx --target units").is_refusal("'units'", "--sheet")
+
+
+def test_a_header_in_words_is_found_and_an_empty_gold_column_is_refused():
+    assert score_predictions({"Y true": [1, 2], "Y pred": [1, 2]})["metrics"]["r2"] == 1
+    with pytest.raises(InputError, match="'gold' has no labels"):
+        score_predictions({"gold": ["", ""], "pred": ["a", "b"]})

@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     from unfading.report.page import write_report
     from unfading.result import Result, Results
     from unfading.store.checkpoint import Checkpoint
-    from unfading.store.models import learn, predict
+    from unfading.store.predicting import predict
     from unfading.store.results import load_results, save_results
+    from unfading.store.updating import learn
     from unfading.streams.stream import Stream
     from unfading.study.run import run, run_study
 
@@ -31,7 +32,6 @@ __getattr__ = lazy_exports(
     dict.fromkeys(["learners", "metrics", "streams"], "")
     | dict.fromkeys(["Learner", "Lesson", "Spec"], ".contract")
     | dict.fromkeys(["Result", "Results"], ".result")
-    | dict.fromkeys(["learn", "predict"], ".store.models")
     | dict.fromkeys(["load_results", "save_results"], ".store.results")
     | dict.fromkeys(["run", "run_study"], ".study.run")
     | {
@@ -39,6 +39,8 @@ __getattr__ = lazy_exports(
         "Stream": ".streams.stream",
         "check_learner": ".checks",
         "evaluate": ".protocol",
+        "learn": ".store.updating",
+        "predict": ".store.predicting",
         "score_predictions": ".readers.predictions",
         "write_report": ".report.page",
     },

@@ -1,6 +1,10 @@
 """Users' text stays text wherever it is written."""
 
 import re
+import unicodedata
+from collections.abc import Iterable
+
+from unfading.errors import some_of
 
 _FORMULA_START = r"^('*[=+\-@\t\r])"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -20,6 +24,21 @@ def csv_text(text: str) -> str:
 def from_csv_text(text: str) -> str:
     """Undo `csv_text`."""
     return text[1:] if text.startswith("'") and csv_text(text[1:]) == text else text
+
+
+def canonical(name: str) -> str:
+    """One spelling for names that no reader could tell apart, as macOS and the web produce."""
+    return unicodedata.normalize("NFC", name).replace("\xa0", " ").strip()
+
+
+def look_alikes(names: Iterable[str], where: str) -> list[str]:
+    """A warning if some names are probably one name, typed in several ways."""
+    groups: dict[str, list[str]] = {}
+    for name in sorted(set(names)):
+        key = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        groups.setdefault(key, []).append(f"'{name}'")
+    alike = [" and ".join(group) for group in groups.values() if len(group) > 1]
+    return [f"{where} has names that look alike but count apart: {some_of(alike)}."] * bool(alike)
 
 
 def printable(text: str) -> str:

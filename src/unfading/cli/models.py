@@ -15,7 +15,7 @@ from unfading.errors import InputError
 if TYPE_CHECKING:
     import polars as pl
 
-    from unfading.store.models import Update
+    from unfading.store.updating import Update
 
 Model = Annotated[str, Argument(metavar="MODEL", help="The model's folder.")]
 Data = Annotated[str, Argument(metavar="DATA", help="A table, or a folder of images.")]
@@ -61,13 +61,13 @@ def learn(
 ) -> None:
     """Create a model from a batch of data, or update it and show what it lost."""
     from unfading.report.terminal import say
-    from unfading.store import models
+    from unfading.store import updating
 
     settings = options.data_settings(context.params, sets)
     if no_holdout:
         settings["test_share"] = 0
     with redirect_stdout(sys.stderr):
-        update = models.learn(model, source, method, max_drop=max_drop, **settings)
+        update = updating.learn(model, source, method, max_drop=max_drop, **settings)
     if as_json:
         print(json.dumps({"format": 1, **vars(update)}, allow_nan=False))
     else:
@@ -123,7 +123,7 @@ def predict(
 ) -> None:
     """Write the rows of DATA, in order, with a prediction column."""
     from unfading.files import writable_folder, write_text
-    from unfading.store import models
+    from unfading.store import predicting
 
     if out:
         writable_folder(Path(out).parent)
@@ -132,7 +132,7 @@ def predict(
         if Path(out).resolve() == Path(source).resolve():
             raise InputError(f"--out would overwrite the input, {source}. Choose another name.")
     with redirect_stdout(sys.stderr):
-        rows = models.predict(
+        rows = predicting.predict(
             model, source, method, std=std, **options.data_settings(context.params, sets)
         )
     if out:

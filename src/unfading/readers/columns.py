@@ -75,6 +75,7 @@ class Table:
                     f"{sheet.name}: the column '{column}' holds {cells.dtype}, not text."
                 )
             text = self._cleaned(cells, keep).str.replace(r"^(-?\d+)\.0+$", "${1}")
+            text = text.str.normalize("NFC").str.replace_all("\xa0", " ")  # as `canonical` does
             parts.append(
                 text.replace(
                     {w.title(): w for w in ("true", "false")} | {"TRUE": "true", "FALSE": "false"}

@@ -13,6 +13,7 @@ from unfading.hashing import fingerprint
 from unfading.limits import check_limit, check_memory
 from unfading.metrics.moments import centre_and_scale
 from unfading.readers.columns import Kind, Table
+from unfading.text import look_alikes
 
 SPARE_SLOTS = 16
 Cells = Array | pl.Series
@@ -113,7 +114,9 @@ class Encoder:
         found = []
         for feature in self.features:
             if isinstance(column := cells[feature.name], pl.Series):
-                later = len(set(column.drop_nulls().unique()) - set(feature.categories))
+                present = set(column.drop_nulls().unique())
+                found += look_alikes([*present, *feature.categories], f"Column '{feature.name}'")
+                later = len(present - set(feature.categories))
                 if later > feature.spare:
                     found.append(
                         f"Column '{feature.name}' has {later:,} categories that the first task did "

@@ -10,7 +10,7 @@ import numpy as np
 from unfading.contract import Array
 from unfading.errors import InputError
 from unfading.images import ImageFiles, Inputs, inputs_fingerprint
-from unfading.text import natural_key
+from unfading.text import canonical, natural_key
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 TEST_FOLDERS = ("test", "val", "valid", "validation")
@@ -67,7 +67,9 @@ def subfolders(folder: Path) -> dict[str, Path]:
 
 
 def class_folders(folder: Path) -> FilesByClass:
-    classes = {name: images_in(path) for name, path in subfolders(folder).items()}
+    classes: FilesByClass = {}
+    for name, path in subfolders(folder).items():
+        classes.setdefault(canonical(name), []).extend(images_in(path))
     return {name: files for name, files in classes.items() if files}
 
 

@@ -14,6 +14,7 @@ from unfading.contract import Array
 from unfading.errors import InputError, unknown_name
 from unfading.limits import check_limit
 from unfading.settings import Settings
+from unfading.text import canonical
 
 HEAD_ROWS = 200
 TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
@@ -48,7 +49,7 @@ class Sheet:
     warnings: tuple[str, ...] = ()
 
     def find(self, column: str) -> str | None:
-        """The column of this name, whatever its letter case and spacing."""
+        """The column of this name, whatever its letter case, spaces and underscores."""
         if column in self.frame.columns:
             return column
         found = [name for name in self.frame.columns if name_key(name) == name_key(column)]
@@ -59,7 +60,8 @@ class Sheet:
     def require(self, column: str) -> str:
         found = self.find(column)
         if found is None:
-            raise unknown_name("column", column, self.frame.columns, f" in {self.name}")
+            error = unknown_name("column", column, self.frame.columns, f" in {self.name}")
+            raise InputError(" ".join([str(error), *self.warnings]))  # they may say where it went
         return found
 
     def where(self, row: int, column: str) -> str:
@@ -67,7 +69,7 @@ class Sheet:
 
 
 def name_key(name: str) -> str:
-    return " ".join(name.casefold().split())
+    return " ".join(canonical(name).casefold().replace("_", " ").split())
 
 
 def find_header(head: Sequence[Sequence[str | None]]) -> int:

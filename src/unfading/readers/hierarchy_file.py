@@ -12,6 +12,7 @@ from unfading.readers.columns import Table
 from unfading.readers.delimited import as_utf8
 from unfading.readers.grid import Dialect
 from unfading.readers.sheets import read_sheet
+from unfading.text import canonical
 
 Link = tuple[str, str | None]
 
@@ -51,9 +52,9 @@ def _links(node: Any, parent: str | None, where: str, depth: int = 0) -> Iterato
     if isinstance(node, _Pairs | Mapping):
         pairs = list(node.items()) if isinstance(node, Mapping) else node
         for name, below in pairs:
-            name = str(name).strip()
+            name = canonical(str(name))
             if isinstance(below, str | int) and depth == 0:
-                yield name, str(below).strip() or None
+                yield name, canonical(str(below)) or None
             else:
                 yield name, parent
                 yield from _links(below, name, where, depth + 1)
@@ -61,7 +62,7 @@ def _links(node: Any, parent: str | None, where: str, depth: int = 0) -> Iterato
         for each in sorted(node, key=str) if isinstance(node, set) else node:
             yield from _links(each, parent, where, depth + 1)
     elif node is not None:
-        yield str(node).strip(), parent
+        yield canonical(str(node)), parent
 
 
 def _from_table(source: Any) -> list[Link]:

@@ -11,7 +11,7 @@ from unfading.contract import Array
 from unfading.errors import InputError
 from unfading.metrics.scores import indicators
 from unfading.readers.columns import Table
-from unfading.text import from_csv_text
+from unfading.text import canonical, from_csv_text
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ def read_label_sets(table: Table, column: str) -> LabelSets:
     of_text = []
     for text in texts:
         try:
-            of_text.append(number.setdefault(_parse(text.strip()), len(number)))
+            of_text.append(number.setdefault(_parse(canonical(text)), len(number)))
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError) as error:
             where = table.where((cells == text).arg_true()[0], column)
             reason = error if isinstance(error, InputError) else 'write ["a", "b"] or a|b'
@@ -70,7 +70,7 @@ def _parse(text: str) -> tuple[str, ...]:
         raise InputError("these are scores, so threshold them and list the labels")
     if len(listed) > len(set(listed)) and set(listed) <= {0, 1}:
         raise InputError("this is a 0/1 vector, so list the labels that are 1 instead")
-    return tuple(sorted({n if isinstance(n, str) else str(int(n)) for n in listed}))
+    return tuple(sorted({canonical(n) if isinstance(n, str) else str(int(n)) for n in listed}))
 
 
 def _whole(name: str) -> str:

@@ -2,8 +2,10 @@
 
 import gzip
 import io
+import json
 import zlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -56,11 +58,8 @@ def read_sheet(source: Any, dialect: Dialect, name: str = "the table") -> Sheet:
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) or suffix in (".xlsx", ".xlsm"):
         return _excel(name, content, dialect)
     if suffix in (*JSON_LINES, ".json"):
-        text = as_utf8(name, content, dialect.encoding)[0].strip()
-        read: Any = pl.read_json if text.startswith(b"[") else pl.read_ndjson
-        return _guarded(
-            name, "JSON Lines", lambda: read(io.BytesIO(text), infer_schema_length=None)
-        )
+        text = as_utf8(name, content, dialect.encoding)[0].rstrip()
+        return _guarded(name, "JSON Lines", lambda: _json_rows(name, text))
     return read_delimited(name, content, dialect)
 
 
@@ -91,12 +90,33 @@ def _parquet(name: str, content: bytes) -> pl.DataFrame:
     return table.collect()
 
 
+def _json_rows(name: str, text: bytes) -> pl.DataFrame:
+    is_array = text.lstrip().startswith(b"[")
+    read: Any = pl.read_json if is_array else pl.read_ndjson
+    with suppress(pl.exceptions.PolarsError):
+        frame: pl.DataFrame = read(io.BytesIO(text), infer_schema_length=None)
+        return frame
+    # The slow way takes the NaN that Python writes, and can name a broken line.
+    rows: list[Any] = []
+    for number, line in enumerate([text] if is_array else text.splitlines()):
+        try:
+            rows += json.loads(line) if is_array else [json.loads(line)] if line.strip() else []
+        except json.JSONDecodeError as error:
+            raise InputError(
+                f"{name}, line {number + error.lineno}, is not JSON: {error.msg}."
+            ) from None
+    if not all(isinstance(row, dict) for row in rows):
+        raise InputError(f"{name} needs one JSON object for each row.")
+    titles = dict.fromkeys(title for row in rows for title in row)
+    return _as_polars({title: [row.get(title) for row in rows] for title in titles})
+
+
 def _guarded(name: str, kind: str, read: Callable[[], pl.DataFrame]) -> Sheet:
     try:
         frame = read()
     except InputError:
         raise
-    except _POLARS_ERRORS as error:
+    except (*_POLARS_ERRORS, RecursionError) as error:
         reason = (str(error).splitlines() or [type(error).__name__])[0]
         raise InputError(f"Cannot read {name} as {kind}: {reason:.300}") from None
     return _typed(name, frame, first_line=1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from unfading.contract import Learner, Spec, all_settings, start_afresh
+from unfading.contract import Array, Learner, Spec, all_settings, checked_predictions, start_afresh
 from unfading.errors import InputError
 from unfading.learners.estimator import as_learner
 from unfading.learners.registry import METHODS, make_seeded, method_class
@@ -26,6 +26,9 @@ class SavedModel:
     classes: list[str] = field(default_factory=list)
     parents: dict[str, str | None] | None = None
     batches: list[dict[str, Any]] = field(default_factory=list)
+
+    def predict(self, x: Array) -> Array:
+        return checked_predictions(self.learner, x, len(self.classes) or self.learner.spec.outputs)
 
     def save(self, folder: Path) -> None:
         learner = self.learner

@@ -11,13 +11,14 @@ from unfading.readers.hierarchy_file import read_hierarchy
 from unfading.settings import checked_seed
 from unfading.streams.assembly import (
     RefinementSettings,
-    hierarchy_warnings,
+    class_warnings,
     label_tasks,
     refinement_tasks,
     rows_by_group,
     split_tasks,
 )
 from unfading.streams.stream import Stream
+from unfading.text import canonical
 
 
 class ArraySettings(RefinementSettings):
@@ -52,7 +53,7 @@ def from_arrays(
     targets, given = _targets(
         [part[1] for part in parts], "classification" if hierarchy else chosen.kind
     )
-    warnings = hierarchy_warnings(hierarchy, sorted({name for row in given for name in row}))
+    warnings = class_warnings(hierarchy, sorted({name for row in given for name in row}))
 
     labels = None
     if task is not None:
@@ -132,7 +133,7 @@ def _targets(parts: list[Any], kind: str | None) -> tuple[Array, list[tuple[str,
     for i, row in enumerate(rows):
         if any(cell is None or cell != cell for cell in _cells(row)):
             raise InputError(f"Row {i} of y is missing.")
-    sets = [tuple(sorted({str(cell) for cell in _cells(row)})) for row in rows]
+    sets = [tuple(sorted({canonical(str(cell)) for cell in _cells(row)})) for row in rows]
     number = {labels: i for i, labels in enumerate(sorted(set(sets)))}
     return np.array([number[labels] for labels in sets]), list(number)
 

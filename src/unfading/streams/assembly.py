@@ -19,6 +19,7 @@ from unfading.metrics.scores import indicators
 from unfading.settings import Settings
 from unfading.streams.refinement import Splits, draw_order, refine
 from unfading.streams.stream import Labels, Task, hold_out
+from unfading.text import look_alikes
 
 Assembled = tuple[Array, tuple[Task, ...], Labels]
 
@@ -138,9 +139,10 @@ def pruned(hierarchy: Hierarchy, classes: Sequence[str]) -> Hierarchy:
     return Hierarchy({name: hierarchy.parents[name] for name in sorted(used)})
 
 
-def hierarchy_warnings(hierarchy: Hierarchy | None, classes: Sequence[str]) -> list[str]:
+def class_warnings(hierarchy: Hierarchy | None, classes: Sequence[str]) -> list[str]:
     if hierarchy is None:
-        return []
+        return look_alikes(classes, "The target")
     used = pruned(hierarchy, classes).parents
     unused = [name for name in hierarchy.parents if name not in used]
-    return [f"The hierarchy names classes that have no rows: {some_of(unused)}."] * bool(unused)
+    warnings = [f"The hierarchy names classes that have no rows: {some_of(unused)}."] * bool(unused)
+    return warnings + look_alikes(hierarchy.parents, "The hierarchy")

@@ -7,7 +7,7 @@ from unfading.errors import InputError
 from unfading.readers.folders import ImageSet, class_folders, split_folders
 from unfading.readers.hierarchy_file import read_hierarchy
 from unfading.settings import checked_seed
-from unfading.streams.assembly import RefinementSettings, hierarchy_warnings, refinement_tasks
+from unfading.streams.assembly import RefinementSettings, class_warnings, refinement_tasks
 from unfading.streams.image_inputs import ImageSettings, image_inputs
 from unfading.streams.stream import Stream
 
@@ -50,5 +50,5 @@ def from_images(folder: str | Path, seed: int = 0, **settings: Any) -> Stream:
         pretrained=bool(chosen.backbone),
         inputs_id=inputs_id,
         notes={"source": images.source, "images": len(images.x)},
-        warnings=tuple(hierarchy_warnings(hierarchy, list(train))),
+        warnings=tuple(class_warnings(hierarchy, list(train))),
     )

@@ -22,7 +22,7 @@ from unfading.readers.suspects import suspect_inputs
 from unfading.settings import checked_seed
 from unfading.streams.assembly import (
     RefinementSettings,
-    hierarchy_warnings,
+    class_warnings,
     label_tasks,
     refinement_tasks,
     rows_by_group,
@@ -147,7 +147,7 @@ def _tasks(
     has_test = train_sheets < len(table.sheets)
     hierarchy = None if settings.hierarchy is None else read_hierarchy(settings.hierarchy)
     classes = targets.classes or []
-    warnings += hierarchy_warnings(hierarchy, classes)
+    warnings += class_warnings(hierarchy, classes)
     if settings.task is None and train_sheets == 1:
         if (hierarchy is None and settings.classes_per_task is None) or not classes:
             raise InputError(

@@ -1,4 +1,4 @@
-"""`learn` and `predict`: a user's model, updated batch by batch."""
+"""`learn`: a user's model, updated batch by batch."""
 
 import math
 from collections.abc import Iterator
@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 from filelock import FileLock
 
-from unfading.contract import Array, Lesson, Spec, checked_predictions, start_afresh
+from unfading.contract import Array, Lesson, Spec, start_afresh
 from unfading.errors import InputError, some_of
 from unfading.files import writable_folder
 from unfading.hashing import fingerprint
@@ -21,12 +20,12 @@ from unfading.isolation import isolated, seed_globals
 from unfading.limits import check_limit
 from unfading.metrics.bootstrap import score_with_interval
 from unfading.metrics.scores import indicators
-from unfading.readers.grid import Dialect
 from unfading.readers.hierarchy_file import read_hierarchy
 from unfading.settings import checked_seed
-from unfading.store.batches import Batch, BatchSettings, read_batch, read_inputs
+from unfading.store.batches import Batch, BatchSettings, read_batch
 from unfading.store.model_file import MODEL_FILE, SavedModel, learner_from
 from unfading.streams.assembly import pruned
+from unfading.text import look_alikes
 
 
 @dataclass(frozen=True)
@@ -72,37 +71,6 @@ def learn(
         if update.status in ("created", "updated"):
             saved.save(folder)
     return update
-
-
-def predict(
-    model: str | Path, data: Any, method: Any = None, *, std: bool = False, **settings: Any
-) -> pl.DataFrame:
-    """The rows of `data`, in order, with a `prediction` column. Labels are joined by `|`.
-
-    `std` adds `prediction_std`, for a learner that has one.
-    """
-    saved = SavedModel.load(Path(model).expanduser(), method)
-    x, rows = read_inputs(data, Dialect.checked(settings, "predict"), saved.reading)
-    learner, targets = saved.learner, saved.reading.get("target", [])
-    predict_std = getattr(learner, "predict_std", None) if std else None
-    if std and not predict_std:
-        raise InputError(f"{learner.name} gives no standard deviation; ridge does.")
-    with isolated():
-        predicted = _predictions(saved, x)
-        parts = {"prediction": predicted} | (
-            {"prediction_std": predict_std(x)} if predict_std else {}
-        )
-    added: dict[str, Any]
-    if saved.classes:
-        classes = np.array(saved.classes, dtype=object)
-        added = {"prediction": ["|".join(classes[row]) for row in predicted]}
-    else:
-        ends = [""] if len(targets) == 1 else [f"_{target}" for target in targets]
-        added = {
-            part + end: values[:, i] for part, values in parts.items() for i, end in enumerate(ends)
-        }
-    kept = rows.rename({title: f"{title} (input)" for title in added if title in rows.columns})
-    return kept.hstack(pl.DataFrame(added))
 
 
 @contextmanager
@@ -191,6 +159,7 @@ def _update(saved: SavedModel, batch: Batch, name: str, max_drop: float | None) 
     sizes = {"name": name, "fingerprint": identity, "learned_rows": int((~batch.held).sum())}
     saved.batches.append(sizes | held | {"best": None})
     after = [_score(saved, each) for each in saved.batches]
+    warnings += look_alikes(saved.parents or saved.classes, "The model")
     table = [_table_row(*each) for each in zip(saved.batches, [*before, None], after, strict=True)]
     worst = max(table, key=lambda row: row["drop"] or 0)
     if max_drop is not None and (worst["drop"] or 0) > max_drop:
@@ -229,17 +198,13 @@ def _teach(saved: SavedModel, x: Array, y: Array) -> None:
         )
     seed_globals(saved.learner.seed, "learn", len(saved.batches))
     saved.learner.learn(Lesson(x, y, x[:0], y[:0], new_outputs))
-    _predictions(saved, x[:100])  # a model that diverged must not be saved
-
-
-def _predictions(saved: SavedModel, x: Array) -> Array:
-    return checked_predictions(saved.learner, x, len(saved.classes) or saved.learner.spec.outputs)
+    saved.predict(x[:100])  # a model that diverged must not be saved
 
 
 def _score(saved: SavedModel, batch: dict[str, Any]) -> dict[str, Any]:
     if not batch["y"]:
         return {"score": None, "interval": None}
-    predicted = _predictions(saved, batch["x"])
+    predicted = saved.predict(batch["x"])
     if not saved.classes:
         return score_with_interval(np.array(batch["y"]), predicted)
     # A finer label that arrives later is no mistake, so only the batch's own classes count.
