@@ -267,6 +267,26 @@ def test_every_method_resumes_in_a_new_process(tmp_path):
     assert not list((tmp_path / "saved").iterdir())
 
 
+IMPORTS_WHILE_LEARNING = """
+import sys
+sys.path.insert(0, sys.argv[1])
+from helpers import *
+from unfading import evaluate, learners
+cases = [(m, small_values) for m in ON_VALUES] + [(m, small_labels) for m in ON_LABELS]
+for method, stream in cases:
+    loaded = []
+    evaluate(learners.make(method), stream(), on_progress=lambda *_: loaded.append({*sys.modules}))
+    print(*loaded[-1] - loaded[0])
+"""
+
+
+def test_no_training_time_includes_an_import():
+    from helpers import ROOT
+
+    late = subprocess.check_output([sys.executable, "-c", IMPORTS_WHILE_LEARNING, ROOT / "tests"])
+    assert late.split() == []
+
+
 @pytest.mark.parametrize("change", [{"lr": 0.01}, {"noise": 0.2}, {"seed": 1}])
 def test_other_data_or_settings_never_resume(change):
     def run(on_progress, lr=0.001, noise=0.1, seed=0):

@@ -11,7 +11,7 @@ from unfading.hashing import generator
 from unfading.images import Inputs
 from unfading.isolation import seed_globals
 from unfading.metrics.scores import row_scores
-from unfading.training.loop import takes_fused, train
+from unfading.training.loop import takes_fused, train, warm_up
 from unfading.training.model import Model
 from unfading.training.plan import Plan, Rows, Session, Tensors
 from unfading.training.recipes import RECIPES, Recipe
@@ -50,10 +50,7 @@ class GradientLearner(Learner):
         self.teacher_weights: Tensors | None = None
         self.trainers: list[str] = []
         self.steps = self.stored_rows = 0
-        if takes_fused(self.model, self.custom_step):
-            from unfading.training.fused import warm_up
-
-            warm_up()
+        warm_up(self.model, self.custom_step)
 
     def prepare(self, lesson: Lesson) -> None:
         """Once before each task, while the model is still the previous task's."""

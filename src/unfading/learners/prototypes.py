@@ -1,7 +1,9 @@
 """Rows summed up as means of many, and the space in which those are compared."""
 
 import numpy as np
+from scipy.cluster.hierarchy import fcluster, ward
 from scipy.linalg import cholesky, lapack
+from scipy.spatial.distance import squareform
 
 from unfading.contract import Array
 from unfading.state import Stateful
@@ -111,9 +113,6 @@ def squared_distances(a: Array, b: Array) -> Array:
 
 def cluster(x: Array, count: int, rng: np.random.Generator) -> Array:
     """Each row's cell, by k-means from Ward's clustering of a sample."""
-    from scipy.cluster.hierarchy import fcluster, ward
-    from scipy.spatial.distance import squareform
-
     if count < 2:
         return np.zeros(len(x), dtype=np.int64)
     sample = x[np.sort(rng.permutation(len(x))[:2000])]

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.special import gammaincinv
 
 from unfading.contract import Array
 from unfading.hashing import generator
@@ -211,8 +212,6 @@ class Bank(Stateful):
 
 def _frequencies(count: int, inputs: int, rng: np.random.Generator) -> Array:
     """Normal draws, as a Gaussian kernel asks, but spread evenly so that few go a long way."""
-    from scipy.special import gammaincinv
-
     lengths = np.sqrt(2 * gammaincinv(inputs / 2, (np.arange(count) + rng.random()) / count))
     directions = rng.normal(size=(count, inputs))
     if inputs == 2:

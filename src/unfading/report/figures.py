@@ -13,7 +13,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullFormatter
 
 from unfading.contract import Array
 from unfading.metrics.mistakes import MISTAKES
@@ -52,7 +52,8 @@ def figure_style() -> Iterator[None]:
 
 
 def _label(text: str, width: int = 30) -> str:
-    lines = textwrap.wrap(printable(text).replace(",", ", "), width, max_lines=3, placeholder="…")
+    spaced = printable(text).replace(",", ", ").replace(" †", "†")
+    lines = textwrap.wrap(spaced, width, max_lines=3, placeholder="…")
     return " " + "\n".join(lines)  # a legend hides labels that start with an underscore
 
 
@@ -86,7 +87,9 @@ def _score_axis(axes: Axes, which: str, title: str) -> None:
         getattr(axes, f"set_{which}scale")("symlog", linthresh=1, linscale=1.5)
         getattr(axes, f"set_{which}lim")(1.3 * low, max(1.1, high))
         title += " (logarithmic below −1)"
-        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        if low > -100:
+            axis.set_major_locator(FixedLocator([-100, -10, -3, -1, 0, 0.5, 1]))
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}".replace("-", "−")))
     axis.set_label_text(title)
     axis.grid(alpha=0.25)
 

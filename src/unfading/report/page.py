@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib import resources
@@ -60,6 +61,7 @@ def write_report(
         provenance=provenance,
         spell=spell,
         number=sentences.number,
+        name_parts=re.compile(r"[^:,]*[:,]|.+", re.DOTALL).findall,  # a line may break between them
     )
     write_text(files.folder / "report.html", page)
     return files.folder / "report.html"
@@ -204,7 +206,7 @@ def _figures(section: Section, title: str, files: _Files) -> list[dict[str, str]
             )
         )
     for cost, name in (("state_bytes", "memory"), ("train_seconds", "time")):
-        if any(group.mean(cost) for group in section.ranked):
+        if sum(bool(group.mean(cost)) for group in section.ranked) > 1:
             drawn.append((name, figures.against_cost(section, cost), f"Score against {name}."))
     return [files.figure(f"{title} {name}", figure, caption) for name, figure, caption in drawn]
 

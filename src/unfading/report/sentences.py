@@ -10,7 +10,7 @@ from unfading.text import count
 def number(value: float | None, signed: bool = False) -> str:
     if value is None:
         return "n/a"
-    sign = "+" if signed else ""
+    sign = "+z" if signed else "z"
     return format(
         value, sign + (".3f" if abs(value) < 100 else ".0f" if abs(value) < 1e5 else ".1e")
     )

@@ -72,8 +72,8 @@ class FusedTrainer:
 
 
 @cache
-def warm_up() -> None:
-    """Compile or load the kernel now, so that no run's training time includes it."""
+def load_kernel() -> None:
+    """Compile it, or load it from the cache."""
     one, index = np.ones((1, 1), np.float32), np.ones(1, np.int64)
     state, widths = np.zeros((6, 2), np.float32), np.ones(2, np.int64)
     train_round(state, widths, one, one, index - 1, index, np.ones(1), 0, False, False)

@@ -37,6 +37,16 @@ def takes_fused(model: Model, custom_step: bool) -> bool:
     return obstacle is None and model.recipe.trainer != "torch"
 
 
+def warm_up(model: Model, custom_step: bool) -> None:
+    """Load the trainer now, or the first run in a process would count that as training."""
+    if takes_fused(model, custom_step):
+        from unfading.training.fused import load_kernel
+
+        load_kernel()
+    else:
+        torch.optim.SGD([torch.zeros(1)]).step()  # the first optimiser imports for seconds
+
+
 def train(
     model: Model,
     plan: Plan,
