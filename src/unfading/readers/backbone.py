@@ -44,7 +44,7 @@ class Backbone:
         settings = json.loads(self.processor.to_json_string())
         content = fingerprint(weights, {key: settings.get(key) for key in _PREPROCESSING})
         self.identity = f"{content}-{self.precision}"
-        self.model.to(self.device)
+        self.model.to(self.device, memory_format=torch.channels_last)  # faster for convolutions
         # Vision transformers with fixed position tables must stretch them to another size.
         stretches = image_size and "interpolate_pos_encoding" in _arguments(self.model.forward)
         self.options = {"interpolate_pos_encoding": True} if stretches else {}
@@ -72,7 +72,7 @@ class Backbone:
         import torch
         from PIL import Image
 
-        batch_rows = 20 if self.device.type == "cpu" else 125
+        batch_rows = 10 if self.device.type == "cpu" else 125
         reduced = self.precision == "bfloat16"
         batches = []
         for start in range(0, len(images), batch_rows):
