@@ -56,7 +56,9 @@ class Table:
                 size = min(len(cells.drop_nans() if cells.dtype.is_float() else cells), SAMPLE_ROWS)
                 votes[kind], filled = votes[kind] + size, filled + size
                 continue
-            sample = self._cleaned(cells.gather_every(len(cells) // SAMPLE_ROWS + 1)).drop_nulls()
+            sample = cells.gather_every(len(cells) // SAMPLE_ROWS + 1)
+            if self.dialect.missing or not _all_plain_numbers(sample):
+                sample = self._cleaned(sample).drop_nulls()
             sample = sample if len(sample) else self._cleaned(cells).drop_nulls().head(SAMPLE_ROWS)
             votes.update(_votes(sample))
             filled += len(sample)
@@ -114,7 +116,8 @@ class Table:
             return _stored_values(cells)
         if kind == "number" and self._takes_points(sheet, cells):
             direct = cells.cast(pl.Float64, strict=False)
-            if self._cleaned(cells.filter(direct.is_null())).is_null().all():
+            rest = cells.filter(direct.is_null())
+            if rest.is_empty() or self._cleaned(rest).is_null().all():
                 return direct
         cells = self._cleaned(cells)
         if kind == "time":
@@ -203,8 +206,14 @@ def _date_readings(cells: pl.Series) -> Readings:
     return {way: spellings.days(cells, way) for way in ("day-first", "month-first")}
 
 
+def _all_plain_numbers(cells: pl.Series) -> bool:
+    if cells.dtype != pl.String:
+        return False
+    return bool(np.isfinite(cells.cast(pl.Float64, strict=False).to_numpy()).all())
+
+
 def _votes(sample: pl.Series) -> dict[Kind, int]:
-    if sample.cast(pl.Float64, strict=False).count() == len(sample):
+    if _all_plain_numbers(sample):
         return {"number": len(sample)}
     is_number = pl.select(pl.coalesce(*_number_readings(sample).values())).to_series().is_not_null()
     rest = sample.filter(~is_number & sample.str.contains(r"\d"))

@@ -135,6 +135,8 @@ def _without_empty_rows(sheet: Sheet) -> Sheet:
         some = cells if len(empty) == len(cells) else cells.gather(empty)
         blank = some.str.strip_chars(" \t\xa0,;") == ""
         empty = empty[blank.fill_null(True).to_numpy()]
+        if not len(empty):
+            break
     if len(empty) == sheet.frame.height:
         raise InputError(f"{sheet.name} has no rows of data.")
     if not len(empty):

@@ -78,7 +78,7 @@ def _content(path: Path) -> bytes:
         raise InputError(
             f"Cannot read {path}: {getattr(error, 'strerror', None) or error}."
         ) from None
-    if not content.strip():
+    if not content or content.isspace():
         raise InputError(f"{path} is empty.")
     return content
 
