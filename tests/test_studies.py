@@ -60,6 +60,7 @@ def stored(folder):
 def test_an_extended_study_runs_only_what_is_missing_on_any_executor(study, cli):
     with ThreadPoolExecutor(2) as executor:
         first = unfading.run_study(study, "out", executor=executor)
+    assert [run.error for run in first.runs] == [None] * 12
     assert [run.label for run in first.runs[:2]] == ["Slow:shift=0", "Slow:shift=1"]
     study.write_text(STUDY.replace("0-5", "0-6"))
     extended = cli("study", study, "--out out --json")

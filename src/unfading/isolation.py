@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 from unfading.hashing import generator
 
 # Both belong to the whole process, so runs on threads must take turns.
-_one_run_at_a_time = threading.RLock()
+one_run_at_a_time = threading.RLock()
 
 
 @contextmanager
@@ -22,7 +22,7 @@ def isolated(threads: int = 1) -> Iterator[None]:
     """Fix the thread count, which decides the order of sums, and hand back the random state."""
     import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the limit is set)
 
-    with _one_run_at_a_time, ExitStack() as undo:
+    with one_run_at_a_time, ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
         if torch := sys.modules.get("torch"):

@@ -11,6 +11,7 @@ from typing import Any
 from unfading.errors import InputError
 from unfading.files import replacing
 from unfading.hashing import fingerprint
+from unfading.isolation import one_run_at_a_time
 from unfading.result import Result
 from unfading.store.code import own_code
 from unfading.study.jobs import Job, MethodChoice, run_job
@@ -97,6 +98,11 @@ def _files_of(method: MethodChoice) -> Files:
 
 def run_far_away(job: Job, files: Files, code: str) -> Result:
     """A user's files come along with the job, and the result goes back by value."""
+    with one_run_at_a_time:  # threads would race to make the scratch folder and import from it
+        return _run_here(job, files, code)
+
+
+def _run_here(job: Job, files: Files, code: str) -> Result:
     if code != own_code():
         return job.failed("Its worker has another version of Unfading installed.")
     moved = {reference: _unpack(reference, content) for reference, content in files.items()}
