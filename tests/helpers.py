@@ -69,3 +69,6 @@ def write_images(folder, colours, count=12, seed=0):
         for i in range(count):
             pixels = (np.array(colour) + rng.normal(0, 15, (20, 24, 3))).clip(0, 255)
             Image.fromarray(pixels.astype(np.uint8)).save(folder / name / f"{i}.png")
+
+
+EVERY_CASE = [(m, small_values) for m in ON_VALUES] + [(m, small_labels) for m in ON_LABELS]

@@ -13,7 +13,7 @@ from sklearn.linear_model import LinearRegression, SGDClassifier, SGDRegressor
 from sklearn.naive_bayes import GaussianNB
 from torch import nn
 
-from helpers import ON_LABELS, ON_VALUES, small_labels, small_values, timeless
+from helpers import EVERY_CASE, ON_LABELS, ON_VALUES, ROOT, small_labels, small_values, timeless
 from unfading import (
     Checkpoint,
     InputError,
@@ -25,8 +25,6 @@ from unfading import (
     streams,
 )
 from unfading.learners.registry import METHODS
-
-EVERY_CASE = [(m, small_values) for m in ON_VALUES] + [(m, small_labels) for m in ON_LABELS]
 
 
 class Mean(Learner):
@@ -239,8 +237,7 @@ sys.path.insert(0, sys.argv[1])
 from helpers import *
 from unfading import Checkpoint, evaluate, learners
 out = []
-cases = [(m, small_values) for m in ON_VALUES] + [(m, small_labels) for m in ON_LABELS]
-for method, stream in cases:
+for method, stream in EVERY_CASE:
     tasks = []
     result = evaluate(learners.make(method), stream(), checkpoint=Checkpoint("saved"),
                       on_progress=lambda task, done: tasks.append(task))
@@ -250,8 +247,6 @@ print(json.dumps(out))
 
 
 def test_every_method_resumes_in_a_new_process(tmp_path):
-    from helpers import ROOT
-
     for method, stream in EVERY_CASE:
         with pytest.raises(KeyboardInterrupt):
             evaluate(
@@ -272,8 +267,7 @@ import sys
 sys.path.insert(0, sys.argv[1])
 from helpers import *
 from unfading import evaluate, learners
-cases = [(m, small_values) for m in ON_VALUES] + [(m, small_labels) for m in ON_LABELS]
-for method, stream in cases:
+for method, stream in EVERY_CASE:
     loaded = []
     evaluate(learners.make(method), stream(), on_progress=lambda *_: loaded.append({*sys.modules}))
     print(*loaded[-1] - loaded[0])
@@ -281,8 +275,6 @@ for method, stream in cases:
 
 
 def test_no_training_time_includes_an_import():
-    from helpers import ROOT
-
     late = subprocess.check_output([sys.executable, "-c", IMPORTS_WHILE_LEARNING, ROOT / "tests"])
     assert late.split() == []
 

@@ -14,6 +14,7 @@ from unfading.streams.assembly import (
     class_warnings,
     label_tasks,
     refinement_tasks,
+    rows_by_class,
     rows_by_group,
     split_tasks,
 )
@@ -69,14 +70,8 @@ def from_arrays(
             (targets, tasks, labels), more = label_tasks(tasks, targets, given, hierarchy)
             warnings += more
     elif given and {len(row) for row in given} == {1} and (hierarchy or chosen.classes_per_task):
-        by_class = [
-            {
-                row[0]: own
-                for row, own in zip(given, rows_by_group(targets, len(given), rows), strict=True)
-                if len(own)
-            }
-            for rows in (train, held)
-        ]
+        classes = [row[0] for row in given]
+        by_class = [rows_by_class(classes, targets, rows) for rows in (train, held)]
         targets, tasks, labels = refinement_tasks(
             by_class[0], by_class[1] if test else None, hierarchy, chosen, seed, len(inputs)
         )

@@ -42,6 +42,12 @@ def rows_by_group(group: Array, groups: int, rows: Array) -> list[Array]:
     return np.split(ordered, np.searchsorted(group[ordered], np.arange(1, groups)))
 
 
+def rows_by_class(classes: Sequence[str], y: Array, rows: Array) -> dict[str, Array]:
+    """Row i is of class `classes[y[i]]`. A class without any of `rows` is left out."""
+    groups = zip(classes, rows_by_group(y, len(classes), rows), strict=True)
+    return {name: own for name, own in groups if len(own)}
+
+
 def split_tasks(
     names: Sequence[str],
     train: list[Array],

@@ -25,6 +25,7 @@ from unfading.streams.assembly import (
     class_warnings,
     label_tasks,
     refinement_tasks,
+    rows_by_class,
     rows_by_group,
     split_tasks,
 )
@@ -154,16 +155,7 @@ def _tasks(
                 "Say what the tasks are: --task COLUMN (for dates, --task COLUMN:month), "
                 "--hierarchy FILE, or a folder with one file a task."
             )
-        by_class = [
-            {
-                name: own
-                for name, own in zip(
-                    classes, rows_by_group(targets.y, len(classes), rows), strict=True
-                )
-                if len(own)
-            }
-            for rows in (train, test)
-        ]
+        by_class = [rows_by_class(classes, targets.y, rows) for rows in (train, test)]
         return refinement_tasks(
             by_class[0], by_class[1] if has_test else None, hierarchy, settings, seed, table.rows
         )
