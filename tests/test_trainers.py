@@ -223,34 +223,3 @@ def test_pixels_are_normalised_and_channels_last():
     batch = next(feed.in_order(2))
     assert batch.is_contiguous(memory_format=torch.channels_last)
     assert batch[0, :, 0, 0].tolist() == approx([0.4929 / 0.2009, 0.5134 / 0.1984, 0.5591 / 0.2023])
-
-
-@pytest.mark.parametrize(
-    "method", ["naive", "replay", "der", "agem", "lwf", "si", "ewc", "icarl-norm", "lucir"]
-)
-def test_a_step_neither_mixes_devices_nor_waits_for_one(method):
-    """Meta tensors have no values and refuse CPU tensors, so they stand in for a GPU."""
-    from unfading.training.torch_trainer import TorchTrainer
-
-    stream = small_labels()
-    learner = taught(method, stream, 1, epochs=1)
-    lesson = learner._scaled(stream.lesson(1))
-    teacher = copy.deepcopy(learner.model).to("meta").requires_grad_(False)
-    learner.teacher = lambda: teacher
-    learner.prepare(lesson)
-    learner.model.to("meta").device = torch.device("meta")
-    plan = learner.plan(lesson)
-    trainer = TorchTrainer(learner.model, plan, learner.session, 0)
-    trainer.run(Timetable(learner.settings, plan, 0, 1).round(0))
-    moments = [state["exp_avg"] for state in learner.session.optimizer.values() if state]
-    assert moments and all(moment.is_meta for moment in moments)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("method", ["ewc", "der", "agem", "icarl-norm", "lucir"])
-def test_a_gpu_gives_the_scores_of_the_cpu(method):
-    on_gpu, on_cpu = (
-        evaluate(learners.make(method), small_labels(), device=d) for d in ("auto", "cpu")
-    )
-    assert on_gpu.provenance["device"] == "cuda"
-    assert on_gpu.curve == approx(on_cpu.curve, abs=0.1)

@@ -1,7 +1,9 @@
 """Choosing a PyTorch device and a precision."""
 
 import os
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any, Literal
 
 from unfading.errors import InputError
 
@@ -42,3 +44,21 @@ def pick_precision(precision: Precision, device: "torch.device") -> str:
         has_instructions = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
         native = device.type == "cpu" and has_instructions()
     return "bfloat16" if native else "float32"
+
+
+@contextmanager
+def computing_in(precision: str) -> Iterator[None]:
+    """Keeps float32 whole. Left alone, cuDNN rounds it to TF32's ten bits on recent GPUs."""
+    from torch.backends import cuda, cudnn
+
+    switches: list[tuple[Any, str, object]]
+    if hasattr(cudnn, "conv"):  # from PyTorch 2.9
+        owners = (cuda.matmul, cudnn.conv, cudnn.rnn)
+        switches = [(owner, "fp32_precision", "ieee") for owner in owners]
+    else:
+        switches = [(owner, "allow_tf32", False) for owner in (cuda.matmul, cudnn)]
+    with ExitStack() as undo:
+        for owner, name, exact in switches if precision == "float32" else ():
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, exact)
+        yield

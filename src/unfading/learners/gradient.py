@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from unfading.contract import Array, Learner, Lesson, Spec
+from unfading.devices import computing_in
 from unfading.hashing import generator
 from unfading.images import Inputs
 from unfading.isolation import seed_globals
@@ -66,8 +67,11 @@ class GradientLearner(Learner):
         """Once after each task."""
 
     def learn(self, lesson: Lesson) -> None:
+        with computing_in(self.model.precision):
+            self._learn(self._scaled(lesson))
+
+    def _learn(self, lesson: Lesson) -> None:
         is_resumed = self.session.round > 0
-        lesson = self._scaled(lesson)
         if not is_resumed:
             if self.distils and self.session.task > 0:
                 self.teacher_weights = self.model.weights()

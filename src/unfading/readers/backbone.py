@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from unfading.devices import Precision, pick_device, pick_precision
+from unfading.devices import Precision, computing_in, pick_device, pick_precision
 from unfading.errors import InputError
 from unfading.files import cache_folder, replacing, writable_folder
 from unfading.hashing import fingerprint
@@ -61,7 +61,8 @@ class Backbone:
                     features = load_file(path)["features"]
                 except (FileNotFoundError, SafetensorError):
                     chore(what, start, len(images))
-                    features = self._compute(chunk)
+                    with computing_in(self.precision):
+                        features = self._compute(chunk)
                     with replacing(path) as temporary:
                         save_file({"features": features}, temporary)
                     chore(what, start + len(chunk), len(images))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from unfading.contract import Spec
-from unfading.devices import pick_device, pick_precision
+from unfading.devices import computing_in, pick_device, pick_precision
 from unfading.errors import InputError
 from unfading.hashing import generator
 from unfading.images import Inputs
@@ -104,7 +104,8 @@ class Model(nn.Module):
         chunks = []
         for start in range(0, len(x), 32 * size):  # bounds what is on the device at once
             feed = make_feed(x[start : start + 32 * size], self.recipe, self.device)
-            chunks += [compute(inputs) for inputs in feed.in_order(size)]
+            with computing_in(self.precision):
+                chunks += [compute(inputs) for inputs in feed.in_order(size)]
         return torch.cat(chunks).cpu()
 
     def weights(self) -> dict[str, Tensor]:
