@@ -2,17 +2,22 @@
 
 import pickle
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from unfading import InputError, evaluate, learners, streams
 from unfading.hierarchy import Hierarchy
 from unfading.images import ImageFiles
+from unfading.state import pack, unpack
 from unfading.streams.iirc import metadata
 from unfading.streams.refinement import draw_order
+from unfading.training.feeds import make_feed
+from unfading.training.recipes import Recipe
 
 TRAIN_ROWS = "8160 1840 2160 1760 1600 1680 1760 1680 1760 1760 2080 1600 2320 1840 1600 1680 1760 2080 1680 2080 1680 1600"  # noqa: E501
 TEST_ROWS = "5100 5400 6000 6200 6200 6300 6500 6600 6800 7000 7500 7500 8200 8500 8500 8600 8800 9300 9400 9900 10000 10000"  # noqa: E501
@@ -201,3 +206,22 @@ def test_resnet32_trains_on_pixels_and_repeats(method, precision):
     results = [evaluate(learner, stream, device="cpu") for learner in trained]
     assert trained[0].state().fingerprint() == trained[1].state().fingerprint()
     assert results[0].provenance["precision"] == precision and results[0].cost["steps"] == 3
+
+
+def test_only_users_photos_are_turned_upright(imagenet):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # a quarter turn
+    Image.new("RGB", (40, 30)).save("turned.JPEG", exif=exif)
+    users = ImageFiles.of(["turned.JPEG"])
+    lesson = streams.load("iirc-imagenet-lite", data=imagenet).lesson(0)
+    benchmark = unpack(pack(replace(lesson.x, paths=users.paths)))
+    assert (users.open(0).size, benchmark.open(0).size) == ((30, 40), (40, 30))
+
+
+def test_imagenet_is_scaled_to_whole_pixels_and_then_cropped():
+    """500 by 375 becomes 341 by 256. Half of the 117 spare columns rounds to 58."""
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (375, 500, 3), np.uint8))
+    image.save("photo.png")
+    expected = np.asarray(image.resize((341, 256), Image.Resampling.BILINEAR))[16:240, 58:282]
+    feed = make_feed(ImageFiles.of(["photo.png"], as_reference=True), Recipe(), torch.device("cpu"))
+    assert next(feed.in_order(1)).equal(feed._normalized(torch.tensor(expected[None])))

@@ -1,7 +1,7 @@
 """Images that stay on disk until they are used."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,20 +18,26 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class ImageFiles:
-    """Rows that are image files. Indexing with an array gives a source of those rows alone."""
+    """Rows that are image files. Indexing with an array gives a source of those rows alone.
+
+    `as_reference` reads them as IIRC's reference code does: no EXIF rotation, and its crops.
+    """
 
     paths: NDArray[np.object_]
     size: int = 224
+    as_reference: bool = False
 
     @classmethod
-    def of(cls, paths: Sequence[str | Path], size: int = 224) -> "ImageFiles":
-        return cls(np.array([str(path) for path in paths], dtype=object), size)
+    def of(
+        cls, paths: Sequence[str | Path], size: int = 224, as_reference: bool = False
+    ) -> "ImageFiles":
+        return cls(np.array([str(path) for path in paths], dtype=object), size, as_reference)
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def __getitem__(self, rows: NDArray[Any] | slice) -> "ImageFiles":
-        return ImageFiles(self.paths[rows].copy(), self.size)
+        return replace(self, paths=self.paths[rows].copy())
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -47,7 +53,8 @@ class ImageFiles:
                 check_limit("pixels in one image", image.width * image.height, path)
                 if image.mode.startswith("I;16"):  # convert() would clip these to white
                     return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)).convert("RGB")
-                return ImageOps.exif_transpose(image).convert("RGB")
+                upright = image if self.as_reference else ImageOps.exif_transpose(image)
+                return upright.convert("RGB")
         except InputError:
             raise
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
@@ -69,7 +76,7 @@ Inputs = NDArray[Any] | ImageFiles
 def join_inputs(parts: Sequence[Inputs]) -> Inputs:
     files = [part for part in parts if isinstance(part, ImageFiles)]
     if files:
-        return ImageFiles(np.concatenate([part.paths for part in files]), files[0].size)
+        return replace(files[-1], paths=np.concatenate([part.paths for part in files]))
     return np.concatenate([np.asarray(part) for part in parts])
 
 

@@ -125,7 +125,7 @@ def _encode(value: Any, name: str, arrays: dict[str, NDArray[Any]]) -> Any:
         ]
         return {"dict": pairs}
     if isinstance(value, ImageFiles):
-        return {"images": [value.paths.tolist(), value.size]}
+        return {"images": [value.paths.tolist(), value.size, value.as_reference]}
     if isinstance(value, np.random.Generator) and type(value.bit_generator) is np.random.PCG64:
         return {"generator": value.bit_generator.state}
     if isinstance(value, np.random.RandomState):

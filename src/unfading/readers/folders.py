@@ -32,14 +32,16 @@ class ImageSet:
         return inputs_fingerprint(self.x)
 
     @classmethod
-    def of_files(cls, train: FilesByClass, test: FilesByClass, source: str) -> "ImageSet":
+    def of_files(
+        cls, train: FilesByClass, test: FilesByClass, source: str, as_reference: bool = False
+    ) -> "ImageSet":
         paths: list[str] = []
         rows: tuple[dict[str, Array], ...] = ({}, {})
         for split, numbers in zip((train, test), rows, strict=True):
             for name, files in split.items():
                 numbers[name] = np.arange(len(paths), len(paths) + len(files))
                 paths += files
-        return cls(ImageFiles.of(paths), rows[0], rows[1], source)
+        return cls(ImageFiles.of(paths, as_reference=as_reference), rows[0], rows[1], source)
 
 
 def is_hidden(name: str) -> bool:

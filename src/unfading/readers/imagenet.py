@@ -35,7 +35,9 @@ def read_imagenet(data: Path | None, classes: tuple[str, ...]) -> ImageSet:
                 f"{some_of(missing)}."
             )
     test = {name: test[name] for name in classes}
-    return ImageSet.of_files(reference_order(train), reference_order(test), str(root))
+    return ImageSet.of_files(
+        reference_order(train), reference_order(test), str(root), as_reference=True
+    )
 
 
 def _in_class_folders(folder: Path, classes: tuple[str, ...]) -> FilesByClass:

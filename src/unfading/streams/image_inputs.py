@@ -1,5 +1,6 @@
 """What a learner sees of images: their pixels, or a frozen backbone's features."""
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import Annotated
 
@@ -36,7 +37,7 @@ def image_inputs(
     if not isinstance(images.x, ImageFiles):
         return images.x, images.fingerprint
     size = settings.image_size or default_size
-    return ImageFiles(images.x.paths, size), fingerprint(images.fingerprint, size)
+    return replace(images.x, size=size), fingerprint(images.fingerprint, size)
 
 
 @lru_cache(maxsize=1)

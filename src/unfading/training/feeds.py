@@ -1,6 +1,5 @@
 """Batches of inputs on a device: vectors, small images in memory, or image files."""
 
-import math
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from unfading.contract import Array
 from unfading.images import ImageFiles, Inputs
+from unfading.training.crops import central_crop, random_crop
 from unfading.training.networks import is_image
 from unfading.training.recipes import Recipe
 
@@ -108,35 +108,8 @@ class FileFeed(Feed):
         return self._normalized(pixels.to(self.device, non_blocking=True))
 
     def _decode(self, row: int, seed: int | None) -> Array:
-        from PIL.Image import Resampling
-
-        image, size = self.x.open(row), (self.x.size, self.x.size)
-        if seed is None:
-            side = min(image.size) * 224 / 256
-            box = _centred(image.width, image.height, side, side)
-            return np.asarray(image.resize(size, Resampling.BILINEAR, box))
-        rng = np.random.default_rng(seed)
-        box = random_box(image.width, image.height, rng)
-        pixels = np.asarray(image.resize(size, Resampling.BILINEAR, box))
-        return pixels[:, ::-1] if rng.random() < 0.5 else pixels
-
-
-Box = tuple[float, float, float, float]
-
-
-def random_box(width: int, height: int, rng: np.random.Generator) -> Box:
-    """8% to 100% of the area, with sides in a ratio from 3:4 to 4:3 (Szegedy et al., 2015)."""
-    for _ in range(10):
-        area, ratio = width * height * rng.uniform(0.08, 1), (4 / 3) ** rng.uniform(-1, 1)
-        across, down = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
-        if 0 < across <= width and 0 < down <= height:
-            left, top = int(rng.integers(width - across + 1)), int(rng.integers(height - down + 1))
-            return left, top, left + across, top + down
-    return _centred(width, height, min(width, height * 4 / 3), min(height, width * 4 / 3))
-
-
-def _centred(width: int, height: int, across: float, down: float) -> Box:
-    return (width - across) / 2, (height - down) / 2, (width + across) / 2, (height + down) / 2
+        view = self.x.open(row), self.x.size, self.x.as_reference
+        return central_crop(*view) if seed is None else random_crop(*view, seed)
 
 
 def make_feed(x: Inputs, recipe: Recipe, device: torch.device) -> Feed:
