@@ -20,8 +20,9 @@ from PIL import Image
 import unfading
 from helpers import write_images
 from unfading import InputError, evaluate, learners, streams
+from unfading.features import backbone
 from unfading.progress import listening
-from unfading.readers import backbone, cifar
+from unfading.readers import cifar
 from unfading.streams.iirc import metadata
 
 CLASSES = tuple(sorted(metadata("cil-cifar").layout))

@@ -10,9 +10,9 @@ import polars as pl
 
 from unfading.contract import Array
 from unfading.errors import InputError, some_of
+from unfading.features.backbone import load_backbone
 from unfading.hashing import generator
 from unfading.images import ImageFiles
-from unfading.readers.backbone import load_backbone
 from unfading.readers.columns import Table
 from unfading.readers.encoder import Encoder, read_cells
 from unfading.readers.folders import class_folders, images_in

@@ -8,9 +8,9 @@ from pydantic import Field
 
 from unfading.contract import Array
 from unfading.devices import Precision
+from unfading.features.backbone import load_backbone
 from unfading.hashing import fingerprint
 from unfading.images import ImageFiles, Inputs
-from unfading.readers.backbone import load_backbone
 from unfading.readers.folders import ImageSet
 from unfading.settings import Settings
 
