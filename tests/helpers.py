@@ -30,6 +30,7 @@ ON_LABELS = [
     "ncm:hcv=true",
     "ranpac:features=40,true_hierarchy=true",
     "lineage",
+    "unmix:features=30",
 ]
 
 

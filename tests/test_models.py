@@ -116,7 +116,7 @@ def test_labels_refined_in_a_later_batch():
         "model", batch(bear=[(0, 0), (4, 0)], bus=[(0, 6)]), target="kind", hierarchy=tree
     )
     update = unfading.learn("model", batch(polar=[(4, 0)]), max_drop=0.01)
-    assert (update.method, [each["after"] for each in update.batches]) == ("lineage", [1, 1])
+    assert (update.method, [each["after"] for each in update.batches]) == ("unmix", [1, 1])
     predicted = unfading.predict("model", {"a": [4, 0, 0], "b": [0, 0, 6]})["prediction"]
     assert predicted.to_list() == ["bear|polar", "bear", "bus"]
 

@@ -31,7 +31,7 @@ def learn(
             "--method",
             "-m",
             metavar="METHOD",
-            help="Default: ridge for numbers, lineage for labels.",
+            help="Default: ridge for numbers, unmix for labels.",
         ),
     ] = None,
     max_drop: Annotated[

@@ -12,6 +12,7 @@ from unfading.hierarchy import NO_PARENT, lines_of
 from unfading.images import Inputs
 from unfading.learners.hcv import with_ancestors
 from unfading.learners.kinship import Kinship
+from unfading.learners.label_sets import sets_of
 from unfading.learners.prototypes import FEWEST_ROWS, Nearness, Prototypes
 from unfading.limits import check_memory
 from unfading.metrics.moments import centre_and_scale
@@ -52,7 +53,7 @@ class Lineage(Learner):
         x, old_kinds = np.asarray(lesson.x), len(self.label_sets)
         if not self.tasks:
             self.scale = centre_and_scale(x)[1]
-        kind_of_row = self._kinds(lesson.y)
+        kind_of_row, self.label_sets = sets_of(lesson.y, self.label_sets)
         rows = {int(kind): x[kind_of_row == kind] for kind in np.unique(kind_of_row)}
         for kind, own in rows.items():
             rng = generator(self.seed, "prototypes", self.tasks, kind)
@@ -81,15 +82,6 @@ class Lineage(Learner):
 
     def provenance(self) -> dict[str, str]:
         return {"device": "cpu", "trainer": "exact"}
-
-    def _kinds(self, y: Array) -> Array:
-        sets, of_row = np.unique(y, axis=0, return_inverse=True)
-        known = np.pad(self.label_sets, ((0, 0), (0, y.shape[1] - self.label_sets.shape[1])))
-        number = {labels.tobytes(): kind for kind, labels in enumerate(known)}
-        new = [labels for labels in sets[::-1] if labels.tobytes() not in number]
-        number |= {labels.tobytes(): len(known) + i for i, labels in enumerate(new)}
-        self.label_sets = np.vstack([known, *new])
-        return np.asarray(np.array([number[labels.tobytes()] for labels in sets])[of_row.ravel()])
 
     def _lone_classes(self) -> dict[int, int]:
         """The class of each kind that has just one label."""

@@ -26,6 +26,7 @@ METHODS = {
     "ncm": "ncm.NCM",
     "ranpac": "ranpac.RanPAC",
     "ridge": "ridge.Ridge",
+    "unmix": "unmix.Unmix",
     "lineage": "lineage.Lineage",
     "joint": "joint.Joint",
 }

@@ -94,7 +94,7 @@ def _new_model(batch: Batch, method: Any, settings: BatchSettings, seed: int) ->
         spec = Spec(
             batch.x.shape[1:], "labels", 0, flat if settings.hierarchy is None else refined, "cpu"
         )
-    learner = learner_from(method or {"values": "ridge", "labels": "lineage"}[spec.target], seed)
+    learner = learner_from(method or {"values": "ridge", "labels": "unmix"}[spec.target], seed)
     if learner.privilege in ("true_labels", "all_at_once"):
         raise InputError(
             f"With these settings, {learner.name} is an upper bound that only `run` can serve."

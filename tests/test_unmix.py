@@ -1,0 +1,147 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from pytest import approx
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+from unfading import InputError, Lesson, Spec, evaluate, learners, streams
+from unfading.learners.unmix.discriminant import untaught_share
+from unfading.learners.unmix.moments import Moments
+
+CORNERS = 3 * np.eye(12)
+
+
+def taught(plan, hierarchy, rows=160, spread=0.3):
+    """`plan` lists (task, label, centre). No two entries share a row."""
+    rng = np.random.default_rng(0)
+    x = np.vstack([centre + rng.normal(0, spread, (rows, 12)) for *_, centre in plan])
+    y, task = (np.repeat([each[i] for each in plan], rows) for i in (1, 0))
+    stream, learner = streams.from_arrays(x, y, task, hierarchy=hierarchy), learners.Unmix()
+    stream = replace(stream, recipe="table-labels")
+    result, names = evaluate(learner, stream), np.array(stream.labels.classes)
+    return result, lambda x: ["|".join(sorted(names[row])) for row in learner.predict(x)]
+
+
+def moments_of(*batches):
+    moments = Moments(batches[0][0].shape[1])
+    for x, kinds in batches:
+        moments.add(x.astype(np.float32), moments.deal(x, np.broadcast_to(kinds, len(x))))
+    return moments
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize(
+    "settings", [{}, {"depth": 3}, {"depth": 4, "children": 2}, {"dim": 200, "noise": 2}]
+)
+def test_it_finds_the_hierarchy_at_any_depth(settings, seed):
+    result = evaluate(learners.Unmix(), streams.load("iirc-toy", seed, **settings))
+    found = result.diagnostics["hierarchy"]
+    assert found["found_links"] > 0.95 * found["true_links"] > 11
+    assert found["wrong"].keys() <= found["missed"].keys()  # no class without a parent got one
+    assert min(result.curve) > 0.9 and result.cost["stored_rows"] == 0
+
+
+def test_two_classes_first_then_a_child_a_stranger_and_a_class_that_comes_back():
+    plan = [(0, "bear", CORNERS[0]), (0, "bear", CORNERS[1]), (0, "bus", CORNERS[2])]
+    plan += [(1, "polar", CORNERS[0]), (1, "lamp", CORNERS[3]), (2, "bus", CORNERS[4])]
+    result, predict = taught(plan, {"bear": ["polar"], "bus": [], "lamp": []})
+    assert result.diagnostics["hierarchy"]["parents"] == {"polar": "bear"}
+    assert predict(CORNERS[:5]) == ["bear|polar", "bear", "bus", "lamp", "bus"]
+
+
+def test_a_look_alike_of_a_narrow_class_is_not_its_child():
+    """Their means alone say child: the castle is a house, and more."""
+    plan = [(0, f"c{i}", CORNERS[i]) for i in range(2, 8)]
+    plan += [(0, "house", CORNERS[0]), (1, "castle", CORNERS[0] + CORNERS[1])]
+    result, _ = taught(plan, {"none": ["c2"]} | {name: [] for _, name, _ in plan[1:]})
+    assert result.diagnostics["hierarchy"]["parents"] == {}
+
+
+def test_later_children_undo_a_wrong_link():
+    ant, bee = CORNERS[0] + CORNERS[1] / 2, CORNERS[0] + CORNERS[2] / 2
+    spider = ant + CORNERS[3] / 4
+    plan = [(0, f"c{i}", CORNERS[i]) for i in range(4, 8)]
+    plan += [(0, "insect", ant), (0, "insect", bee), (1, "spider", spider)]
+    plan += [(2, "ant", ant), (2, "bee", bee)]
+    tree = {name: [] for _, name, _ in plan[:7]} | {"insect": ["ant", "bee"]}
+    before, after = (
+        taught(part, tree, spread=0.6)[0].diagnostics["hierarchy"] for part in (plan[:7], plan)
+    )
+    assert before["parents"] == {"spider": "insect"}
+    assert after["parents"] == {"ant": "insect", "bee": "insect"}
+
+
+@pytest.mark.parametrize(("children", "share"), [(2, 0.6), (4, 0.2), (5, 0)])
+def test_the_untaught_share_of_a_family_of_five_by_hand(children, share):
+    means = np.vstack([np.eye(5), np.full(5, 0.2)]) + 7
+    assert untaught_share(means @ means.T, 5, np.arange(children)) == approx(share, abs=1e-9)
+
+
+def test_the_moments_lose_nothing_when_a_class_comes_back():
+    rng = np.random.default_rng(0)
+    batches = [(rng.normal(shift, 1, (rows, 5)), 0) for shift, rows in ((0, 3), (2, 40), (5, 300))]
+    kept, x = moments_of(*batches), np.vstack([x for x, _ in batches])
+    whole = kept.scatter + np.tril(kept.means.T * kept.counts @ kept.means)
+    np.testing.assert_allclose(np.tril(whole), np.tril(x.T @ x), rtol=1e-5)
+    assert kept.counts.sum() == 343 and len(kept.counts) == 16
+
+
+def test_sampling_and_shared_rows_are_not_taken_for_likeness():
+    """All four means are truly 0. The first two classes have half their rows in common."""
+    x = np.random.default_rng(0).normal(size=(1400, 300))
+    parts = x[:400], x[200:600], x[600:1000], x[1000:]
+    geometry = moments_of(*zip(parts, range(4), strict=True)).whiten(600)[2]
+
+    def gaps(gram):
+        return [gram[a, a] + gram[b, b] - 2 * gram[a, b] for a, b in ((0, 1), (2, 3))]
+
+    assert gaps(geometry.gram) == approx([0.85, 1.7], rel=0.25)
+    assert gaps(geometry.signal) == approx([0, 0], abs=0.35)
+
+
+def test_with_few_classes_and_many_rows_it_is_plain_discriminant_analysis():
+    rng = np.random.default_rng(0)
+    y = (rng.random(6000) < 0.2).astype(int)
+    x = (rng.normal(size=(6000, 4)) + y[:, None] * [1, 0.5, 0, 0]) @ rng.normal(size=(4, 4))
+    learner, labels = learners.Unmix(features=0, ridge=1e-3), np.eye(2, dtype=bool)[y]
+    learner.start(Spec((4,), "labels", 0, "table-classes"), 0)
+    for rows, new in ((slice(3000), range(2)), (slice(3000, None), range(2, 2))):
+        learner.learn(Lesson(x[rows], labels[rows], x[:0], labels[:0], new))
+    theirs = LinearDiscriminantAnalysis().fit(x, y).predict(x)
+    assert (learner.predict(x).argmax(axis=1) == theirs).mean() > 0.99 and theirs.mean() > 0.05
+
+
+def test_the_units_of_the_inputs_do_not_matter():
+    stream = streams.load("iirc-toy")
+    rescaled = replace(stream, x=(stream.x * 10.0 ** np.linspace(-3, 3, 32)).astype(np.float32))
+    assert evaluate(learners.Unmix(), rescaled).curve == approx(
+        evaluate(learners.Unmix(), stream).curve, abs=0.01
+    )
+
+
+def test_rows_with_several_labels_are_predicted_as_they_were_taught():
+    sets = [{"a", "b"}, {"a"}, {"b", "c"}, set()]
+    x = np.repeat(CORNERS[:4], 50, axis=0) + np.random.default_rng(0).normal(0, 0.3, (200, 12))
+    stream = streams.from_arrays(x, [s for s in sets for _ in range(50)], np.arange(200) // 100)
+    evaluate(learner := learners.Unmix(), stream)
+    assert [set(np.array(list("abc"))[row]) for row in learner.predict(CORNERS[:4])] == sets
+
+
+@pytest.mark.parametrize("settings", [{}, {"features": 0, "ridge": 1e-9}])
+@pytest.mark.parametrize("rows", [3, 40])
+@pytest.mark.parametrize("pattern", [np.zeros((4, 4)), np.arange(4.0)[:, None] * np.ones(900)])
+def test_too_few_rows_and_singular_covariances_give_sound_answers(pattern, rows, settings):
+    classes = np.repeat(np.arange(4), rows)
+    stream = streams.from_arrays(pattern[classes], classes.astype(str), (classes + 1) // 2)
+    learner = learners.Unmix(**settings)
+    with np.errstate(all="raise", under="ignore"):
+        result = evaluate(learner, replace(stream, recipe="features"))
+    assert np.isfinite(learner.weights).all() and np.isfinite(learner.biases).all()
+    assert learner.predict(pattern).any(axis=1).all()
+    assert result.metrics["acc"] == 1 or not pattern.any()
+
+
+def test_a_state_too_large_for_memory_is_refused_before_any_work():
+    with pytest.raises(InputError, match=r"unmix on 3,000,000 features needs about .* GB"):
+        learners.Unmix().start(Spec((3_000_000,), "labels", 0, "features"), 0)
