@@ -21,6 +21,8 @@ import unfading
 from helpers import write_images
 from unfading import InputError, evaluate, learners, streams
 from unfading.features import backbone
+from unfading.features.pretrained import Pretrained
+from unfading.features.registry import load_backbone
 from unfading.progress import listening
 from unfading.readers import cifar
 from unfading.streams.iirc import metadata
@@ -39,7 +41,7 @@ COLOURS = {
 @pytest.fixture(autouse=True)
 def _nothing_remembered():
     cifar.read_cifar.cache_clear()
-    backbone.load_backbone.cache_clear()
+    load_backbone.cache_clear()
 
 
 def archive(path, labels=range(100), protocol=2, **replaced):
@@ -161,16 +163,16 @@ def tiny_backbone(tmp_path):
 
 
 def test_features_are_cached_resumably_under_images_and_preprocessing(tiny_backbone, monkeypatch):
-    computed, compute = [], backbone.Backbone._compute
+    computed, compute = [], Pretrained.compute
     monkeypatch.setattr(backbone, "CHUNK_ROWS", 4)
     monkeypatch.setattr(
-        backbone.Backbone, "_compute", lambda self, x: computed.append(len(x)) or compute(self, x)
+        Pretrained, "compute", lambda self, x: computed.append(len(x)) or compute(self, x)
     )
-    first = backbone.load_backbone(tiny_backbone).features(PIXELS[:4])
-    both = backbone.load_backbone(tiny_backbone).features(PIXELS[:6])
+    first = load_backbone(tiny_backbone).features(PIXELS[:4])
+    both = load_backbone(tiny_backbone).features(PIXELS[:6])
     assert computed == [4, 2] and both.shape == (6, 16)
     np.testing.assert_array_equal(first, both[:4])
-    assert not np.array_equal(backbone.load_backbone(tiny_backbone, 16).features(PIXELS[:4]), first)
+    assert not np.array_equal(load_backbone(tiny_backbone, 16).features(PIXELS[:4]), first)
 
 
 def test_image_folders_with_a_hierarchy_and_a_backbone(tiny_backbone, tmp_path, cli):
@@ -212,7 +214,7 @@ def test_resnet50_trains_from_files_and_names_a_broken_one(tmp_path):
     ("name", "width"), [("facebook/dinov2-small", 768), ("microsoft/resnet-50", 2048)]
 )
 def test_real_backbones_take_the_asked_size(name, width):
-    loaded = backbone.load_backbone(name, 112)
+    loaded = load_backbone(name, 112)
     assert loaded.processor([Image.fromarray(PIXELS[0])], return_tensors="pt")[
         "pixel_values"
     ].shape == (1, 3, 112, 112)

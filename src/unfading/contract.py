@@ -222,5 +222,5 @@ def check_vectors(learner: Learner, spec: Spec) -> None:
     if len(spec.input_shape) != 1:
         raise InputError(
             f"{learner.name} needs feature vectors, not inputs of shape {spec.input_shape}. "
-            "For images, add a backbone: --backbone facebook/dinov2-small."
+            "For images, add a backbone: --backbone patches, or a pretrained model."
         )

@@ -26,9 +26,9 @@ Baseline = Annotated[
     str | None, _text("Compare each method with this one, not all pairs.", "METHOD")
 ]
 
-Data = Annotated[str | None, _text("Where CIFAR-100 or ImageNet is.", "PATH")]
+Data = Annotated[str | None, _text("Where CIFAR-100, ImageNet or Tiny-ImageNet is.", "PATH")]
 Backbone = Annotated[
-    str | None, _text("Use the frozen features of this Hugging Face model.", "NAME")
+    str | None, _text("Use fixed features: patches, or a Hugging Face model.", "NAME")
 ]
 Target = Annotated[list[str] | None, _text("The column to predict.", "COL")]
 Task = Annotated[

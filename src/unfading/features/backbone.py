@@ -1,10 +1,8 @@
-"""Features from a frozen pretrained network, computed once and cached."""
+"""Fixed features of images, computed once and cached."""
 
-import inspect
-import json
-from collections.abc import Callable
-from functools import lru_cache
-from typing import Any
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from filelock import FileLock
@@ -12,134 +10,63 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from unfading.devices import Precision, computing_in, pick_device, pick_precision
-from unfading.errors import InputError
+from unfading.devices import computing_in
 from unfading.files import cache_folder, replacing, writable_folder
-from unfading.hashing import fingerprint
 from unfading.images import ImageFiles, Inputs, inputs_fingerprint
+from unfading.limits import check_memory
 from unfading.progress import chore
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 # An interruption loses one chunk at most.
 CHUNK_ROWS = 500
-_PREPROCESSING = (
-    "size", "crop_size", "crop_pct", "resample", "rescale_factor", "image_mean", "image_std",
-    "do_resize", "do_center_crop", "do_rescale", "do_normalize",
-)  # fmt: skip
 
 
 class Backbone:
-    """A Hugging Face vision model, by name or from a local folder."""
+    name: str
+    precision: str
+    identity: str  # a fingerprint of all that decides the features, a dash, and the precision
 
-    def __init__(self, name: str, image_size: int | None, device: str, precision: Precision):
-        import torch
-
-        self.name = name
-        self.device = pick_device(device)
-        self.precision = pick_precision(precision, self.device)
-        self.model, self.processor = _load(name, image_size)
-        weights = [
-            fingerprint(key, value.reshape(-1).contiguous().view(torch.uint8).numpy())
-            for key, value in sorted(self.model.state_dict().items())
-        ]
-        settings = json.loads(self.processor.to_json_string())
-        content = fingerprint(weights, {key: settings.get(key) for key in _PREPROCESSING})
-        self.identity = f"{content}-{self.precision}"
-        self.model.to(self.device, memory_format=torch.channels_last)  # faster for convolutions
-        # Vision transformers with fixed position tables must stretch them to another size.
-        stretches = image_size and "interpolate_pos_encoding" in _arguments(self.model.forward)
-        self.options = {"interpolate_pos_encoding": True} if stretches else {}
+    def compute(self, images: Inputs) -> NDArray[np.float32]:
+        raise NotImplementedError
 
     def features(self, images: Inputs) -> NDArray[np.float32]:
         folder = writable_folder(cache_folder("features", self.identity))
-        what = f"Computing features with {self.name}"
-        chunks = []
+        features = np.zeros((0, 0), np.float32)
         for start in range(0, len(images), CHUNK_ROWS):
-            chunk = images[start : start + CHUNK_ROWS]
-            path = folder / f"{inputs_fingerprint(chunk)}.safetensors"
-            with FileLock(path.with_suffix(".lock")):
-                try:
-                    features = load_file(path)["features"]
-                except (FileNotFoundError, SafetensorError):
-                    chore(what, start, len(images))
-                    with computing_in(self.precision):
-                        features = self._compute(chunk)
-                    with replacing(path) as temporary:
-                        save_file({"features": features}, temporary)
-                    chore(what, start + len(chunk), len(images))
-            chunks.append(features)
-        return np.concatenate(chunks)
-
-    def _compute(self, images: Inputs) -> NDArray[np.float32]:
-        import torch
-        from PIL import Image
-
-        batch_rows = 10 if self.device.type == "cpu" else 125
-        reduced = self.precision == "bfloat16"
-        batches = []
-        for start in range(0, len(images), batch_rows):
-            batch = images[start : start + batch_rows]
-            if isinstance(batch, ImageFiles):
-                pictures = [batch.open(row) for row in range(len(batch))]
-            else:
-                pictures = [Image.fromarray(pixels) for pixels in batch]
-            pixels = self.processor(pictures, return_tensors="pt")["pixel_values"]
-            with torch.inference_mode(), torch.autocast(self.device.type, torch.bfloat16, reduced):
-                hidden = self.model(pixel_values=pixels.to(self.device), **self.options)
-                batches.append(self._pool(hidden.last_hidden_state.float()).cpu().numpy())
-        features = np.concatenate(batches)
-        if not np.isfinite(features).all():
-            raise InputError(f"The backbone {self.name} gave features that are not finite.")
+            chunk = self._chunk(images, start, folder)
+            if not start:
+                check_memory(
+                    len(images) * chunk[0].nbytes, f"The features of {len(images):,} images"
+                )
+                features = np.empty((len(images), chunk.shape[1]), np.float32)
+            features[start : start + CHUNK_ROWS] = chunk
         return features
 
-    def _pool(self, hidden: Any) -> Any:
-        """A feature map's mean, or a transformer's class token beside its mean patch token."""
-        import torch
-
-        if hidden.ndim == 4:
-            return hidden.mean(dim=(2, 3))
-        first_patch = 1 + getattr(self.model.config, "num_register_tokens", 0)
-        return torch.cat([hidden[:, 0], hidden[:, first_patch:].mean(dim=1)], dim=1)
-
-
-@lru_cache(maxsize=1)
-def load_backbone(
-    name: str, image_size: int | None = None, device: str = "auto", precision: Precision = "auto"
-) -> Backbone:
-    return Backbone(name, image_size, device, precision)
-
-
-def _arguments(function: Callable[..., Any]) -> list[str]:
-    return list(inspect.signature(function).parameters)
+    def _chunk(self, images: Inputs, start: int, folder: Path) -> NDArray[np.float32]:
+        chunk, what = images[start : start + CHUNK_ROWS], f"Computing features with {self.name}"
+        unrotated = "-unrotated" * (isinstance(chunk, ImageFiles) and chunk.as_reference)
+        path = folder / f"{inputs_fingerprint(chunk)}{unrotated}.safetensors"
+        with FileLock(path.with_suffix(".lock")):
+            try:
+                return load_file(path)["features"]
+            except (FileNotFoundError, SafetensorError):
+                chore(what, start, len(images))
+            with computing_in(self.precision):
+                features = self.compute(chunk)
+            with replacing(path) as temporary:
+                save_file({"features": features}, temporary)
+        chore(what, start + len(chunk), len(images))
+        return features
 
 
-def _load(name: str, image_size: int | None) -> tuple[Any, Any]:
-    import torch
+def pictures_in(images: Inputs) -> Iterator["Image"]:
+    """One at a time, as RGB: a chunk of photos need not fit in memory."""
+    from PIL import Image
 
-    try:
-        import transformers
-    except ImportError:
-        raise InputError(
-            "--backbone needs the extra 'backbones': pip install transformers."
-        ) from None
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    try:
-        processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-        model = transformers.AutoModel.from_pretrained(
-            name, dtype=torch.float32, trust_remote_code=False
-        )
-    except (OSError, ValueError, SafetensorError) as error:
-        reason = str(error).strip().splitlines()[0]
-        raise InputError(f"Cannot load the backbone '{name}': {reason}") from None
-    if image_size:
-        # Left alone, a processor's own crop would undo the new size.
-        settings = json.loads(processor.to_json_string())
-        square = {"height": image_size, "width": image_size}
-        by_edge = "shortest_edge" in settings["size"]
-        settings["size"] = {"shortest_edge": image_size} if by_edge else square
-        if settings.get("crop_size"):
-            settings["crop_size"] = square
-        if settings.get("crop_pct"):
-            settings["crop_pct"] = 1.0
-        processor = type(processor).from_dict(settings)
-    return model.eval(), processor
+    for row in range(len(images)):
+        if isinstance(images, ImageFiles):
+            yield images.open(row)
+        else:
+            yield Image.fromarray(images[row]).convert("RGB")

@@ -127,6 +127,12 @@ def caveats(section: Section) -> list[str]:
             "The features come from a pretrained backbone, so scores are not comparable with "
             "the IIRC paper's."
         )
+    elif run.stream_settings.get("backbone") and run.stream.startswith(("iirc", "cil")):
+        notes.append(
+            "The features are fixed and have seen no data set. The IIRC paper trains a ResNet."
+        )
+    if run.stream == "iirc-tiny-imagenet":
+        notes.append("This variant of IIRC is Unfading's own: the paper has no figures for it.")
     if run.stream_settings.get("split") == "validation":
         notes.append("These scores are on validation rows, not test rows.")
     continual = [group for group in section.ranked if not group.upper_bound]

@@ -10,7 +10,7 @@ import polars as pl
 
 from unfading.contract import Array
 from unfading.errors import InputError, some_of
-from unfading.features.backbone import load_backbone
+from unfading.features.registry import is_patches, load_backbone
 from unfading.hashing import generator
 from unfading.images import ImageFiles
 from unfading.readers.columns import Table
@@ -149,10 +149,10 @@ def _image_batch(
             f"{data} needs one folder of images for each class. Give tables one file at a time."
         )
     given = {"backbone": settings.backbone, "image_size": settings.image_size}
-    if settings.backbone and Path(settings.backbone).is_dir():
+    if settings.backbone and not is_patches(settings.backbone) and Path(settings.backbone).is_dir():
         given["backbone"] = str(Path(settings.backbone).resolve())
     if reading is None and not settings.backbone:
-        raise InputError("A model of images needs --backbone, such as facebook/dinov2-small.")
+        raise InputError("A model of images needs --backbone: patches, or a pretrained model.")
     if reading and settings.image_size not in (None, reading["image_size"]):
         raise InputError("image_size cannot change once a model exists. Start another model.")
     reading = (reading or given | {"kind": "classification"}) | {

@@ -18,11 +18,12 @@ from unfading.streams.assembly import (
     rows_by_group,
     split_tasks,
 )
+from unfading.streams.image_inputs import ImageSettings
 from unfading.streams.stream import Stream
 from unfading.text import canonical
 
 
-class ArraySettings(RefinementSettings):
+class ArraySettings(ImageSettings, RefinementSettings):
     kind: Literal["regression", "classification"] | None = None
 
 
@@ -39,8 +40,9 @@ def from_arrays(
     """Rows `x` with targets `y`, in the tasks that `task` names, in order of first appearance.
 
     `y` holds numbers, class names or sets of labels. Images are uint8, of shape
-    (rows, height, width, 3). `test` is (x, y, task); without it, a fifth of each task is held
-    out. With a `hierarchy` and no `task`, IIRC's rule cuts the tasks.
+    (rows, height, width, 3); with a `backbone`, grey ones may be (rows, height, width).
+    `test` is (x, y, task); without it, a fifth of each task is held out. With a `hierarchy` and
+    no `task`, IIRC's rule cuts the tasks.
     """
     chosen, seed = ArraySettings.checked(settings, "from_arrays"), checked_seed(seed)
     parts = [(x, y, task)] + ([(*test, None)[:3]] if test is not None else [])
@@ -48,7 +50,7 @@ def from_arrays(
         lengths = [len(each) for each in part if each is not None]
         if len(set(lengths)) > 1 or not lengths[0] or (part[2] is None) != (task is None):
             raise InputError(f"x, y and task need the same number of rows, not {lengths}.")
-    inputs = _inputs([part[0] for part in parts])
+    inputs = _inputs([part[0] for part in parts], chosen)
     train, held = np.arange(len(y)), np.arange(len(y), len(inputs))
     hierarchy = None if chosen.hierarchy is None else read_hierarchy(chosen.hierarchy)
     targets, given = _targets(
@@ -82,33 +84,47 @@ def from_arrays(
     if labels:
         is_single = labels.sets.sum(axis=1).max() == 1
         recipe = "table-classes" if is_single else "table-labels"
-        recipe = "images" + "-classes" * bool(is_single) if inputs.dtype == np.uint8 else recipe
+        if chosen.backbone or inputs.dtype == np.uint8:
+            recipe = ("features" if chosen.backbone else "images") + "-classes" * bool(is_single)
     return Stream(
         name,
-        inputs,
+        chosen.loaded_backbone().features(inputs) if chosen.backbone else inputs,
         targets,
         tasks,
         labels,
         recipe,
         seed,
         chosen.as_json(),
+        pretrained=chosen.pretrained,
         warnings=tuple(warnings),
     )
 
 
-def _inputs(parts: list[Any]) -> Array:
+def _inputs(parts: list[Any], chosen: ArraySettings) -> Array:
+    if chosen.image_size and not chosen.backbone:
+        raise InputError("Arrays are not resized for training: image_size needs a backbone.")
     try:
         x = np.concatenate([np.asarray(part) for part in parts])
-        if x.dtype == np.uint8 and x.ndim == 4 and x.shape[3] == 3:
-            return x
-        with np.errstate(over="ignore"):
-            x = x.astype(np.float32)
+        if not (chosen.backbone or (x.dtype == np.uint8 and x.ndim == 4 and x.shape[3] == 3)):
+            with np.errstate(over="ignore"):
+                x = x.astype(np.float32)
     except (TypeError, ValueError) as error:
         raise InputError(
             f"x must be numbers of one shape ({error}). from_table reads text."
         ) from None
+    if chosen.backbone:
+        return _images(x)
     _check_finite(x, "x")
     return x[:, None] if x.ndim == 1 else x
+
+
+def _images(x: Array) -> Array:
+    if x.dtype != np.uint8 or x.ndim < 3 or x.shape[3:] not in ((), (1,), (3,)) or not x.size:
+        raise InputError(
+            "A backbone takes uint8 pixels from 0 to 255, of shape (rows, height, width, 3) or, "
+            f"if grey, (rows, height, width). x is {x.dtype} of shape {x.shape}."
+        )
+    return x[..., 0] if x.shape[3:] == (1,) else x
 
 
 def _targets(parts: list[Any], kind: str | None) -> tuple[Array, list[tuple[str, ...]]]:

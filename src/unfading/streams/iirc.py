@@ -12,6 +12,7 @@ from pydantic import PositiveInt
 from unfading.errors import InputError, unknown_name
 from unfading.hierarchy import Hierarchy
 from unfading.readers.cifar import read_cifar
+from unfading.readers.folders import ImageSet
 from unfading.readers.imagenet import read_imagenet
 from unfading.settings import checked_seed
 from unfading.streams.image_inputs import ImageSettings, image_inputs
@@ -29,10 +30,28 @@ BENCHMARKS = {
 }
 
 
-class IIRCSettings(ImageSettings):
+class BenchmarkSettings(ImageSettings):
     data: Path | None = None
-    order: Literal["official", "drawn"] = "official"
     tasks: PositiveInt | None = None
+
+    def first_tasks(self, order: list[list[str]], name: str) -> list[list[str]]:
+        if (self.tasks or 0) > len(order):
+            raise InputError(f"Bad setting tasks={self.tasks}: {name} has {len(order)} tasks.")
+        return order[: self.tasks]
+
+
+class IIRCSettings(BenchmarkSettings):
+    order: Literal["official", "drawn"] = "official"
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What IIRC's rule needs beside the images."""
+
+    hierarchy: Hierarchy
+    layout: list[str]
+    order: list[list[str]]
+    validation_share: Fraction
 
 
 @dataclass(frozen=True)
@@ -54,8 +73,7 @@ def iirc(name: str = "iirc-cifar", seed: int = 0, **settings: Any) -> Stream:
         order = draw_order(about.hierarchy, len(order[0]), len(order[1]), seed)[
             : len(order) if name.endswith("lite") else None
         ]
-    if (chosen.tasks or 0) > len(order):
-        raise InputError(f"Bad setting tasks={chosen.tasks}: {name} has {len(order)} tasks.")
+    order = chosen.first_tasks(order, name)
 
     if name.endswith("cifar"):
         if chosen.image_size and not chosen.backbone:
@@ -65,10 +83,26 @@ def iirc(name: str = "iirc-cifar", seed: int = 0, **settings: Any) -> Stream:
     else:
         images = read_imagenet(chosen.data, tuple(about.folders))
         recipe, share = "imagenet", Fraction(1, 25)
-    train = {leaf: images.train[leaf] for leaf in about.layout}
-    splits = Splits.cut(train, images.test, share)
-    y, tasks, labels = refine(splits, about.hierarchy, order[: chosen.tasks], len(images.x))
-    x, inputs_id = image_inputs(images, chosen, 224)
+    notes = {"order": number if chosen.order == "official" else "drawn"}
+    rule = Rule(about.hierarchy, about.layout, order, share)
+    return refined_images(name, images, rule, chosen, recipe, 224, seed, notes)
+
+
+def refined_images(
+    name: str,
+    images: ImageSet,
+    rule: Rule,
+    chosen: BenchmarkSettings,
+    recipe: str,
+    size: int,
+    seed: int,
+    notes: dict[str, Any],
+) -> Stream:
+    """`recipe` and `size` are for training on the pixels."""
+    train = {leaf: images.train[leaf] for leaf in rule.layout}
+    splits = Splits.cut(train, images.test, rule.validation_share)
+    y, tasks, labels = refine(splits, rule.hierarchy, rule.order, len(images.x))
+    x, inputs_id = image_inputs(images, chosen, size)
     return Stream(
         name,
         x,
@@ -78,9 +112,9 @@ def iirc(name: str = "iirc-cifar", seed: int = 0, **settings: Any) -> Stream:
         recipe="features" if chosen.backbone else recipe,
         seed=seed,
         settings=chosen.as_json(),
-        pretrained=bool(chosen.backbone),
+        pretrained=chosen.pretrained,
         inputs_id=inputs_id,
-        notes={"source": images.source, "order": number if chosen.order == "official" else "drawn"},
+        notes={"source": images.source} | notes,
         warnings=images.warnings,
     )
 

@@ -8,7 +8,8 @@ from pydantic import Field
 
 from unfading.contract import Array
 from unfading.devices import Precision
-from unfading.features.backbone import load_backbone
+from unfading.features.backbone import Backbone
+from unfading.features.registry import is_patches, load_backbone
 from unfading.hashing import fingerprint
 from unfading.images import ImageFiles, Inputs
 from unfading.readers.folders import ImageSet
@@ -21,19 +22,21 @@ class ImageSettings(Settings):
     backbone_precision: Precision = "auto"
     backbone_device: str = "auto"
 
+    @property
+    def pretrained(self) -> bool:
+        return bool(self.backbone) and not is_patches(self.backbone)
+
+    def loaded_backbone(self) -> Backbone:
+        hardware = self.backbone_device, self.backbone_precision
+        return load_backbone(self.backbone, self.image_size, *hardware)
+
 
 def image_inputs(
     images: ImageSet, settings: ImageSettings, default_size: int
 ) -> tuple[Inputs, str]:
     """The inputs, and a fingerprint of them."""
     if settings.backbone:
-        return _features(
-            images,
-            settings.backbone,
-            settings.image_size,
-            settings.backbone_device,
-            settings.backbone_precision,
-        )
+        return _features(images, settings.loaded_backbone())
     if not isinstance(images.x, ImageFiles):
         return images.x, images.fingerprint
     size = settings.image_size or default_size
@@ -41,8 +44,5 @@ def image_inputs(
 
 
 @lru_cache(maxsize=1)
-def _features(
-    images: ImageSet, name: str, size: int | None, device: str, precision: Precision
-) -> tuple[Array, str]:
-    backbone = load_backbone(name, size, device, precision)
+def _features(images: ImageSet, backbone: Backbone) -> tuple[Array, str]:
     return backbone.features(images.x), fingerprint(images.fingerprint, backbone.identity)

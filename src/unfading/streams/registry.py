@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from unfading.errors import InputError, unknown_name
+from unfading.features.registry import is_patches
 from unfading.settings import Settings
-from unfading.streams.iirc import BENCHMARKS, IIRCSettings, iirc
+from unfading.streams.iirc import BENCHMARKS, BenchmarkSettings, IIRCSettings, iirc
+from unfading.streams.iirc_tiny import iirc_tiny_imagenet
 from unfading.streams.stream import Stream
 from unfading.streams.ten_part import TenPartSettings, ten_part
 from unfading.streams.toy import ToySettings, iirc_toy
@@ -37,6 +39,9 @@ STREAMS = {
     )
     for name in BENCHMARKS
 }
+STREAMS["iirc-tiny-imagenet"] = Named(
+    iirc_tiny_imagenet, BenchmarkSettings, "Our variant of IIRC, on Tiny-ImageNet."
+)
 
 
 def is_named(source: str) -> bool:
@@ -88,9 +93,11 @@ def default_methods(stream: Stream) -> list[str]:
         return ["naive", *middle, "replay", "ridge", "joint"]
     if len(stream.x.shape) > 2:
         return ["naive", "replay", "icarl-norm"]
-    return ["naive", "replay", "ncm", "lineage", "joint"]
+    if is_patches(stream.settings.get("backbone")):  # lineage and joint take ten minutes each there
+        return ["naive", "replay", "unmix"]
+    return ["naive", "replay", "ncm", "lineage", "unmix", "joint"]
 
 
 def default_seeds(stream: Stream) -> str:
-    """Training on pixels takes hours, so it gets one seed unless more are asked for."""
-    return "0" if len(stream.x.shape) > 2 else "0-4"
+    """A run on pixels takes hours, and one on patches minutes, so those get one seed."""
+    return "0" if len(stream.x.shape) > 2 or is_patches(stream.settings.get("backbone")) else "0-4"

@@ -13,8 +13,7 @@ from unfading.errors import InputError, unknown_name
 from unfading.learners.registry import split_method
 from unfading.limits import check_limit
 from unfading.settings import Settings, checked_seed, parse_seeds, spell
-from unfading.streams.iirc import BENCHMARKS
-from unfading.streams.registry import PATH_SETTINGS, is_named
+from unfading.streams.registry import PATH_SETTINGS, STREAMS, is_named
 from unfading.study.jobs import MethodChoice, StreamChoice
 
 Seeds = str | int | list[int]
@@ -148,7 +147,9 @@ def _experiment(part: _Experiment, top: _File, folder: Path, data: str | Path | 
             }
             paths |= (
                 {"data": str(Path(data).expanduser().absolute())}
-                if data and entry.name in BENCHMARKS
+                if data
+                and is_named(entry.name)
+                and "data" in STREAMS[entry.name].settings.model_fields
                 else {}
             )
             stream_choices.append(StreamChoice(source, settings | paths, title))

@@ -1,0 +1,108 @@
+"""Features from a frozen pretrained network."""
+
+import inspect
+import json
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+
+from unfading.devices import Precision, pick_device, pick_precision
+from unfading.errors import InputError
+from unfading.features.backbone import Backbone, pictures_in
+from unfading.hashing import fingerprint
+from unfading.images import Inputs
+
+_PREPROCESSING = (
+    "size", "crop_size", "crop_pct", "resample", "rescale_factor", "image_mean", "image_std",
+    "do_resize", "do_center_crop", "do_rescale", "do_normalize",
+)  # fmt: skip
+
+
+class Pretrained(Backbone):
+    """A Hugging Face vision model, by name or from a local folder."""
+
+    def __init__(self, name: str, image_size: int | None, device: str, precision: Precision):
+        import torch
+
+        self.name = name
+        self.device = pick_device(device)
+        self.precision = pick_precision(precision, self.device)
+        self.model, self.processor = _load(name, image_size)
+        weights = [
+            fingerprint(key, value.reshape(-1).contiguous().view(torch.uint8).numpy())
+            for key, value in sorted(self.model.state_dict().items())
+        ]
+        settings = json.loads(self.processor.to_json_string())
+        content = fingerprint(weights, {key: settings.get(key) for key in _PREPROCESSING})
+        self.identity = f"{content}-{self.precision}"
+        self.model.to(self.device, memory_format=torch.channels_last)  # faster for convolutions
+        # Vision transformers with fixed position tables must stretch them to another size.
+        stretches = image_size and "interpolate_pos_encoding" in _arguments(self.model.forward)
+        self.options = {"interpolate_pos_encoding": True} if stretches else {}
+
+    def compute(self, images: Inputs) -> NDArray[np.float32]:
+        import torch
+
+        batch_rows = 10 if self.device.type == "cpu" else 125
+        reduced = self.precision == "bfloat16"
+        batches = []
+        for start in range(0, len(images), batch_rows):
+            pictures = list(pictures_in(images[start : start + batch_rows]))
+            pixels = self.processor(pictures, return_tensors="pt")["pixel_values"]
+            with torch.inference_mode(), torch.autocast(self.device.type, torch.bfloat16, reduced):
+                hidden = self.model(pixel_values=pixels.to(self.device), **self.options)
+                batches.append(self._pool(hidden.last_hidden_state.float()).cpu().numpy())
+        features = np.concatenate(batches)
+        if not np.isfinite(features).all():
+            raise InputError(f"The backbone {self.name} gave features that are not finite.")
+        return features
+
+    def _pool(self, hidden: Any) -> Any:
+        """A feature map's mean, or a transformer's class token beside its mean patch token."""
+        import torch
+
+        if hidden.ndim == 4:
+            return hidden.mean(dim=(2, 3))
+        first_patch = 1 + getattr(self.model.config, "num_register_tokens", 0)
+        return torch.cat([hidden[:, 0], hidden[:, first_patch:].mean(dim=1)], dim=1)
+
+
+def _arguments(function: Callable[..., Any]) -> list[str]:
+    return list(inspect.signature(function).parameters)
+
+
+def _load(name: str, image_size: int | None) -> tuple[Any, Any]:
+    import torch
+
+    try:
+        import transformers
+    except ImportError:
+        raise InputError(
+            f"The backbone '{name}' needs the extra 'backbones': pip install transformers. "
+            "--backbone patches needs nothing."
+        ) from None
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+        model = transformers.AutoModel.from_pretrained(
+            name, dtype=torch.float32, trust_remote_code=False
+        )
+    except (OSError, ValueError, SafetensorError) as error:
+        reason = str(error).strip().splitlines()[0]
+        raise InputError(f"Cannot load the backbone '{name}': {reason}") from None
+    if image_size:
+        # Left alone, a processor's own crop would undo the new size.
+        settings = json.loads(processor.to_json_string())
+        square = {"height": image_size, "width": image_size}
+        by_edge = "shortest_edge" in settings["size"]
+        settings["size"] = {"shortest_edge": image_size} if by_edge else square
+        if settings.get("crop_size"):
+            settings["crop_size"] = square
+        if settings.get("crop_pct"):
+            settings["crop_pct"] = 1.0
+        processor = type(processor).from_dict(settings)
+    return model.eval(), processor
