@@ -1,6 +1,7 @@
 """Our streams against the loader of IIRC's authors."""
 
 import pickle
+import re
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
@@ -225,3 +226,13 @@ def test_imagenet_is_scaled_to_whole_pixels_and_then_cropped():
     expected = np.asarray(image.resize((341, 256), Image.Resampling.BILINEAR))[16:240, 58:282]
     feed = make_feed(ImageFiles.of(["photo.png"], as_reference=True), Recipe(), torch.device("cpu"))
     assert next(feed.in_order(1)).equal(feed._normalized(torch.tensor(expected[None])))
+
+
+def test_the_papers_recipe_on_a_cpu_says_how_long_and_names_the_quick_way(cifar, cli, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("unfading.study.runner.run_job", interrupt)
+    said = cli("run iirc-cifar --device cpu --jobs 1 --data", cifar).err
+    assert re.search(r"take roughly \d+ (hours|days)", said)
+    assert f"unfading run iirc-cifar --data {cifar} --backbone patches" in said

@@ -1,5 +1,6 @@
 """Progress on standard error: a bar on a terminal, and a plain line now and then elsewhere."""
 
+import shlex
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -8,8 +9,10 @@ from contextlib import contextmanager, redirect_stdout
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from unfading.devices import pick_device
 from unfading.progress import PlainLines, listening
 from unfading.result import Result
+from unfading.streams.registry import is_named
 from unfading.study.estimate import estimate_seconds
 from unfading.study.jobs import Job
 from unfading.study.runner import Watcher
@@ -45,10 +48,12 @@ class ProgressWatcher(Watcher):
         if missing and self.is_local and (seconds := estimate_seconds(list(missing))):
             print(
                 f"This will take roughly {_duration(seconds / workers)}. A method's epochs=N "
-                "shortens "
-                "it, and the same command resumes it.",
+                "shortens it, and the same command resumes it.",
                 file=sys.stderr,
             )
+            job = missing[0]
+            if is_named(job.header.stream) and pick_device(job.options.device).type == "cpu":
+                print(_quicker_way(job), file=sys.stderr)
 
     def progress(self, key: str, task: int, share_done: float) -> None:
         if key in self.tasks and self.running.get(key, 0) < 1:
@@ -68,6 +73,13 @@ class ProgressWatcher(Watcher):
             self.ended + sum(self.running.values()),
             total,
         )
+
+
+def _quicker_way(job: Job) -> str:
+    data = job.stream.settings.get("data")
+    words = ["unfading", "run", job.stream.source, *(["--data", data] if data else [])]
+    command = shlex.join(map(str, [*words, "--backbone", "patches"]))
+    return f"Without a GPU, fixed features that have seen no data take minutes: {command}"
 
 
 def _duration(seconds: float) -> str:
