@@ -2,12 +2,14 @@
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 from pytest import approx
 
+import format_cases
 import unfading
 from helpers import ROOT
 from unfading import Checkpoint, evaluate, learners, streams
@@ -70,6 +72,29 @@ def test_models_predict_and_go_on_learning(samples, model):
     update = unfading.learn(model, sample_table(3) | {"a": np.arange(3, 43) % 10 + 0.01})
     assert update.status == "updated" and update.batches[0]["after"] > 0.9
     assert unfading.learn(model, sample_table(0)).status == "unchanged"
+
+
+@pytest.fixture
+def every_method():
+    shutil.copytree(SAMPLES / "every-method", ".", dirs_exist_ok=True)
+    return json.loads(Path("expected.json").read_text())
+
+
+def test_the_samples_cover_every_method_of_the_release(every_method):
+    assert {case.rpartition("-")[0] for case in every_method} >= METHODS.keys() - {"unmix"}
+
+
+@pytest.mark.parametrize("case", format_cases.CASES)
+def test_every_methods_model_and_checkpoint_go_on_as_in_the_release(every_method, case):
+    expected = every_method[case]
+    near = partial(approx, rel=1e-2) if case.endswith("numbers") else list
+    assert format_cases.predicted(case) == near(expected["predicted"])
+    assert format_cases.learn_more(case) == approx(expected["scores"], rel=1e-2, abs=1e-3)
+    assert format_cases.predicted(case) == near(expected["predicted_later"])
+    if "curve" in expected:
+        tasks = []
+        curve = format_cases.run(case, lambda task, done: tasks.append(task)).curve
+        assert tasks[0] == 1 and curve == approx(expected["curve"], rel=1e-2, abs=1e-3)
 
 
 def test_a_newer_format_is_refused_by_name(cli):

@@ -1,0 +1,100 @@
+"""What the samples in formats/1/every-method hold. With a release's code, this writes them:
+
+PYTHONPATH=RELEASE/src python tests/format_cases.py FOLDER
+"""
+
+import json
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+import unfading
+from unfading import Checkpoint, evaluate, learners, streams
+
+SMALL = "hidden=[3],epochs=3,lr=0.05"
+FOR_BOTH = ("naive", "ewc", "si", "mas", "lwf", "replay", "der", "agem", "joint")
+CASES = {f"{name}-numbers": f"{name}:{SMALL}" for name in FOR_BOTH}
+CASES |= {f"{name}-labels": f"{name}:{SMALL}" for name in (*FOR_BOTH, "icarl-cnn", "icarl-norm")}
+CASES |= {
+    "lucir-labels": f"lucir:{SMALL},hcv=true",
+    "ncm-labels": "ncm:hcv=true",
+    "ranpac-labels": "ranpac:features=8",
+    "lineage-labels": "lineage",
+    "replay-class": f"replay:{SMALL}",
+    "lineage-class": "lineage",
+    "ridge-numbers": "ridge:features=50",
+    "sgd-numbers": "sklearn.linear_model::SGDRegressor",
+    "sgd-class": "sklearn.linear_model::SGDClassifier",
+    "tree-class": "sklearn.tree::DecisionTreeClassifier",
+}
+TREE = {"low": ["c0", "c1"], "high": ["c2", "c3"]}
+
+
+def batch(case, number):
+    """Whole numbers, so that the data's fingerprint is the same on every machine."""
+    rows = np.arange(80)
+    leaf = rows % 4 if number == 0 else rows % 2 + 2 * (number - 1)
+    a, b = 9 * leaf + rows % 3, 7 * (leaf % 2) + rows % 5
+    names = [("low", "high")[i // 2] if number == 0 else f"c{i}" for i in leaf]
+    return {"a": a, "b": b, "y": a + 3 * b if case.endswith("numbers") else names}
+
+
+def hierarchy(case):
+    return {"hierarchy": TREE} if case.endswith("labels") else {}
+
+
+def own_code(case):
+    return CASES[case] if "::" in CASES[case] else None
+
+
+def predicted(case):
+    return unfading.predict(case, batch(case, 0), own_code(case))["prediction"].to_list()[:20]
+
+
+def learn_more(case):
+    return [row["after"] for row in unfading.learn(case, batch(case, 2), own_code(case)).batches]
+
+
+def run(case, on_progress):
+    parts = [batch(case, number) for number in range(3)]
+    x = np.vstack([np.c_[part["a"], part["b"]] for part in parts])
+    y, task = np.concatenate([part["y"] for part in parts]), np.arange(240) // 80
+    stream = streams.from_arrays(x, y, task, test=(x[::3], y[::3], task[::3]), **hierarchy(case))
+    return evaluate(
+        learners.make(CASES[case]),
+        stream,
+        device="cpu",
+        checkpoint=Checkpoint("checkpoints"),
+        on_progress=on_progress,
+    )
+
+
+def stop_within_the_second_task(task, done):
+    if (task, done) > (1, 0.5):
+        raise KeyboardInterrupt
+
+
+def write_samples():
+    expected = {}
+    for case, method in CASES.items():
+        unfading.learn(case, batch(case, 0), method, target="y", **hierarchy(case))
+        unfading.learn(case, batch(case, 1), own_code(case))
+        stored = Path(case, "model.safetensors").read_bytes()
+        expected[case] = {"predicted": predicted(case), "scores": learn_more(case)}
+        expected[case]["predicted_later"] = predicted(case)
+        Path(case, "model.safetensors").write_bytes(stored)
+        Path(case, ".lock").unlink(missing_ok=True)
+        if not own_code(case):  # an estimator's checkpoint is named after scikit-learn's version
+            expected[case]["curve"] = run(case, None).curve
+            with suppress(KeyboardInterrupt):
+                run(case, stop_within_the_second_task)
+    Path("expected.json").write_text(json.dumps(expected))
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).mkdir()
+    os.chdir(sys.argv[1])
+    write_samples()
