@@ -195,6 +195,12 @@ def all_settings(learner: Learner) -> dict[str, Any]:
     return own | (learner.settings.as_json() if learner.settings is not None else {})
 
 
+def naming_settings(learner: Learner) -> dict[str, Any]:
+    """The settings as the release that first stored such a learner would have listed them."""
+    as_before = learner.settings.as_before() if isinstance(learner.settings, base.Settings) else ()
+    return {key: value for key, value in all_settings(learner).items() if key not in as_before}
+
+
 def checked_predictions(learner: Learner, x: Inputs, outputs: int) -> Array:
     """`predict`, held to the contract: a wrong shape would broadcast into a wrong score."""
     given: Any = learner.predict(x)

@@ -15,6 +15,7 @@ from unfading.contract import (
     Learner,
     all_settings,
     checked_predictions,
+    naming_settings,
     note_end_of_run,
     start_afresh,
 )
@@ -123,7 +124,7 @@ class _Run(Stateful):
         learner = self.learner
         hardware = [learner.provenance().get(key) for key in ("device", "precision")]
         identity = fingerprint(
-            [learner.name, all_settings(learner), learner.seed, hardware],
+            [learner.name, naming_settings(learner), learner.seed, hardware],
             [self.stream.fingerprint, self.threads, self.keeps_predictions],
         )
         if state := self.checkpoint.open(identity, learner):

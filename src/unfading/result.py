@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from unfading.errors import InputError
 
-FORMAT = 1
+FORMAT = 1  # of results; state files have a number of their own
 Row = list[float | None]
 
 
@@ -58,12 +58,12 @@ class Results:
         return json.dumps({"format": FORMAT, **self.about, "runs": runs}, allow_nan=False)
 
 
-def check_format(stored: object, where: object) -> None:
+def check_format(stored: object, where: object, newest: int = FORMAT) -> None:
     number = stored.get("format") if isinstance(stored, dict) else None
     if not isinstance(number, int):
         raise InputError(f"{where} was not written by Unfading: it has no format number.")
-    if number > FORMAT:
+    if number > newest:
         raise InputError(
-            f"{where} is in format {number}, and this release reads up to {FORMAT}. "
+            f"{where} is in format {number}, and this release reads up to {newest}. "
             "Upgrade Unfading."
         )

@@ -4,7 +4,7 @@ import inspect
 import json
 from collections.abc import Mapping
 from pathlib import PurePath
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -25,6 +25,8 @@ class Settings(BaseModel):
         coerce_numbers_to_str=True,
         defer_build=True,
     )
+    # Settings that a release added later. Their default must mean what was done before.
+    added_later: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def checked(cls, values: Mapping[str, Any], owner: str) -> Self:
@@ -39,6 +41,11 @@ class Settings(BaseModel):
 
     def as_json(self) -> dict[str, Any]:
         return {key: plain(value) for key, value in self}
+
+    def as_before(self) -> set[str]:
+        """The later settings that have their defaults, and so stay out of stored names."""
+        later = {key for each in type(self).__mro__ for key in vars(each).get("added_later", ())}
+        return {key for key in later if getattr(self, key) == type(self).model_fields[key].default}
 
 
 def _first_fault(error: ValidationError, values: Mapping[str, Any], owner: str) -> str:

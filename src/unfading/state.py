@@ -10,9 +10,11 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from unfading.errors import LearnerError
+from unfading.errors import InputError, LearnerError, some_of
 from unfading.hashing import fingerprint
 from unfading.images import ImageFiles
+
+VERSIONS = "state versions"  # no attribute can have this name
 
 
 class UnsavableState(LearnerError):
@@ -41,22 +43,62 @@ class _SavedObject:
     content: Any
 
 
+class Saved(dict[str, Any]):
+    """Stored attributes, and the `version` of the class that stored them."""
+
+    version: int
+
+
 class Stateful:
-    """An object whose attributes are its state, but for those named in `transient`."""
+    """An object whose attributes are its state, but for those named in `transient`.
+
+    A class that changes its attributes raises its `state_version`, and its `upgrade(saved)` edits
+    a state of `saved.version` into the next. In our own classes, and in any that declares a
+    version, an attribute that is missing or unknown is an error.
+    """
 
     transient: ClassVar[tuple[str, ...]] = ()
+    state_version: ClassVar[int] = 1
+
+    @staticmethod
+    def upgrade(saved: Saved) -> None:
+        """Called once for each version that the state is behind."""
 
     def state_dict(self) -> dict[str, Any]:
         skipped = {name for kind in type(self).__mro__ for name in vars(kind).get("transient", ())}
-        return {name: value for name, value in vars(self).items() if name not in skipped}
+        state = {name: value for name, value in vars(self).items() if name not in skipped}
+        versions = {each.__name__: each.state_version for each in self._versioned()}
+        return state | ({VERSIONS: versions} if versions else {})
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        load_attributes(self, saved)
+        stored, own = Saved(saved), type(self)
+        versions = stored.pop(VERSIONS, {})
+        for each in self._versioned():
+            version = versions.get(each.__name__, 1)
+            if version > each.state_version:
+                raise InputError(f"This {own.__name__} was stored by a newer release. Upgrade.")
+            for stored.version in range(version, each.state_version):
+                if "upgrade" in vars(each):
+                    each.upgrade(stored)
+        if own.__module__.startswith("unfading.") or "state_version" in vars(own):
+            self._check_names(stored)
+        for name, value in stored.items():
+            vars(self)[name] = _revive(value, getattr(self, name, None), name)
 
+    def _versioned(self) -> list[type["Stateful"]]:
+        classes = [each for each in reversed(type(self).__mro__) if issubclass(each, Stateful)]
+        return [each for each in classes if vars(each).get("state_version", 1) > 1]
 
-def load_attributes(owner: object, saved: Mapping[str, Any]) -> None:
-    for name, value in saved.items():
-        vars(owner)[name] = _revive(value, getattr(owner, name, None), name)
+    def _check_names(self, stored: Saved) -> None:
+        missing = sorted(self.state_dict().keys() - stored.keys() - {VERSIONS})
+        unknown = sorted(name for name in stored if not hasattr(self, name))
+        faults = [f"lacks {some_of(missing)}"] * bool(missing)
+        faults += [f"has the unknown {some_of(unknown)}"] * bool(unknown)
+        if faults:
+            raise InputError(
+                f"The stored state of {type(self).__name__} {' and '.join(faults)}. A class that "
+                "changes its attributes needs a new state_version and an upgrade(saved)."
+            )
 
 
 def _revive(saved: Any, live: Any, name: str) -> Any:

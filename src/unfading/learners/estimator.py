@@ -10,7 +10,7 @@ from unfading.contract import Array, Learner, Lesson, Privilege, Spec, check_vec
 from unfading.errors import InputError, unknown_name
 from unfading.hashing import generator
 from unfading.images import Inputs
-from unfading.state import State, pack, unpack
+from unfading.state import Saved, State, pack, unpack
 
 
 class Estimator(Learner):
@@ -26,6 +26,11 @@ class Estimator(Learner):
         parameters: Any = None
 
     transient = ("template", "name", "fitted")
+    state_version = 2
+
+    @staticmethod
+    def upgrade(saved: Saved) -> None:
+        saved.setdefault("label_sets", np.zeros((0, 0), dtype=bool))
 
     def __init__(self, estimator: Any, **settings: Any) -> None:
         from sklearn.base import clone
@@ -62,6 +67,7 @@ class Estimator(Learner):
         self.outputs = spec.outputs
         self.fitted: list[Any] = []
         self.rows: tuple[Array, Array] | None = None
+        self.label_sets = np.zeros((0, 0), dtype=bool)
         self.steps = self.stored_rows = 0
 
     def learn(self, lesson: Lesson) -> None:

@@ -18,7 +18,7 @@ class Kinship:
         points = prototypes.whitened(prototypes.means)
         self.points, self.nearness = points.astype(np.float64), Nearness(points)
         weights = (
-            prototypes.kinds == np.arange(prototypes.kinds.max() + 1)[:, None]
+            prototypes.owners == np.arange(prototypes.owners.max() + 1)[:, None]
         ) * prototypes.counts
         self.sizes = weights.sum(axis=1)
         self.means = weights @ self.points / self.sizes[:, None]
@@ -31,31 +31,31 @@ class Kinship:
             squared_distances(a, b) - self.noise * np.add.outer(1 / a_rows, 1 / b_rows)
         )
 
-    def _own(self, kind: int) -> Array:
-        return np.flatnonzero(self.prototypes.kinds == kind)
+    def _own(self, owner: int) -> Array:
+        return np.flatnonzero(self.prototypes.owners == owner)
 
-    def containers(self, kind: int, x: Array, candidates: list[int]) -> dict[int, float]:
+    def containers(self, owner: int, x: Array, candidates: list[int]) -> dict[int, float]:
         """The candidates that hold rows like `x`, each with its misfit as a share of the usual gap.
 
         Each row is replaced by the candidate's nearest prototype. If the candidate holds such
         rows, their mean hardly moves; how far it does move is the misfit.
         """
         nearness, found = self.nearness(self.prototypes.whitened(x)), {}
-        from_centre = (self.means[kind] ** 2).sum() - self.noise / self.sizes[kind]
+        from_centre = (self.means[owner] ** 2).sum() - self.noise / self.sizes[owner]
         for candidate in candidates:
             own = self._own(candidate)
             shares = np.bincount(nearness[:, own].argmax(axis=1), minlength=len(own)) / len(x)
-            sampling = 1 / self.sizes[kind] + (shares**2 / self.prototypes.counts[own]).sum()
-            moved = ((shares @ self.points[own] - self.means[kind]) ** 2).sum()
+            sampling = 1 / self.sizes[owner] + (shares**2 / self.prototypes.counts[own]).sum()
+            moved = ((shares @ self.points[own] - self.means[owner]) ** 2).sum()
             misfit = moved - self.noise * sampling
             yardsticks = (
                 self.usual_gap,  # or it is just a neighbour
-                self.apart[kind, candidate],  # or the candidate is a look-alike, and no broader
+                self.apart[owner, candidate],  # or the candidate is a look-alike, and no broader
                 max(from_centre, self.usual_gap / 10),  # or the mean of all rows would do as well
                 self.noise / 2,  # or their rows do not even overlap
             )
             # Two samples of one class are no parent and child.
-            is_distinct = self.apart[kind, candidate] > self.noise * sampling
+            is_distinct = self.apart[owner, candidate] > self.noise * sampling
             if is_distinct and self.usual_gap > 0 and misfit < HALFWAY * min(yardsticks):
                 found[candidate] = float(misfit / self.usual_gap)
         return found

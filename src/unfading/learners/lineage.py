@@ -25,7 +25,7 @@ NEARLY_AS_WELL = 0.05
 class Lineage(Learner):
     """Finds the classes' hierarchy, and predicts a class with its ancestors. Stores no rows.
 
-    Each distinct set of labels is a kind, summed up as one prototype for `prototype_rows` rows.
+    Each distinct set of labels is summed up as one prototype for `prototype_rows` rows.
     A new class becomes the child of an old one whose prototypes already describe its rows, and
     those prototypes retire. The others go on standing for the children not taught yet.
     """
@@ -44,25 +44,25 @@ class Lineage(Learner):
     def start(self, spec: Spec, seed: int) -> None:
         super().start(spec, seed)
         self.prototypes = Prototypes(spec.input_shape[0])
-        self.label_sets = np.zeros((0, 0), dtype=bool)  # of each kind
+        self.label_sets = np.zeros((0, 0), dtype=bool)
         self.parents = np.zeros(0, dtype=np.int64)
         self.scale = np.ones(spec.input_shape[0])
         self.tasks = self.steps = self.stored_rows = 0
 
     def learn(self, lesson: Lesson) -> None:
-        x, old_kinds = np.asarray(lesson.x), len(self.label_sets)
+        x, old_owners = np.asarray(lesson.x), len(self.label_sets)
         if not self.tasks:
             self.scale = centre_and_scale(x)[1]
-        kind_of_row, self.label_sets = sets_of(lesson.y, self.label_sets)
-        rows = {int(kind): x[kind_of_row == kind] for kind in np.unique(kind_of_row)}
-        for kind, own in rows.items():
-            rng = generator(self.seed, "prototypes", self.tasks, kind)
-            self.prototypes.add(own, kind, self.settings.prototype_rows, self.scale, rng)
+        owner_of_row, self.label_sets = sets_of(lesson.y, self.label_sets)
+        rows = {int(owner): x[owner_of_row == owner] for owner in np.unique(owner_of_row)}
+        for owner, own in rows.items():
+            rng = generator(self.seed, "prototypes", self.tasks, owner)
+            self.prototypes.add(own, owner, self.settings.prototype_rows, self.scale, rng)
         self.prototypes.whiten()
         self.parents = np.append(self.parents, np.array([NO_PARENT] * len(lesson.new_outputs), int))
-        if old_kinds and len(self.label_sets) > 1 and not self.spec.single_label:
+        if old_owners and len(self.label_sets) > 1 and not self.spec.single_label:
             kinship = Kinship(self.prototypes)
-            self._find_parents(kinship, rows, old_kinds, lesson.new_outputs)
+            self._find_parents(kinship, rows, old_owners, lesson.new_outputs)
             self._retire(kinship, rows)
         self.tasks += 1
 
@@ -73,8 +73,8 @@ class Lineage(Learner):
         nearness = Nearness(prototypes.whitened(prototypes.means[prototypes.is_active]))
         chunks = (np.asarray(x[i : i + CHUNK_ROWS]) for i in range(0, len(x), CHUNK_ROWS))
         nearest = np.concatenate([nearness(prototypes.whitened(c)).argmax(axis=1) for c in chunks])
-        kinds = prototypes.kinds[prototypes.is_active][nearest]
-        return np.asarray(with_ancestors(self.label_sets, self.parents)[kinds])
+        owners = prototypes.owners[prototypes.is_active][nearest]
+        return np.asarray(with_ancestors(self.label_sets, self.parents)[owners])
 
     def diagnostics(self) -> dict[str, Any]:
         found = {} if self.spec.single_label else {"parents": self.parents}
@@ -84,30 +84,32 @@ class Lineage(Learner):
         return {"device": "cpu", "trainer": "exact"}
 
     def _lone_classes(self) -> dict[int, int]:
-        """The class of each kind that has just one label."""
+        """The class of each set that has just one label."""
         lone = np.flatnonzero(self.label_sets.sum(axis=1) == 1)
-        return {int(kind): int(self.label_sets[kind].argmax()) for kind in lone}
+        return {int(owner): int(self.label_sets[owner].argmax()) for owner in lone}
 
     def _find_parents(
-        self, kinship: Kinship, rows: dict[int, Array], old_kinds: int, new_classes: range
+        self, kinship: Kinship, rows: dict[int, Array], old_owners: int, new_classes: range
     ) -> None:
         class_of = self._lone_classes()
-        candidates = [kind for kind in class_of if kind < old_kinds]
+        candidates = [owner for owner in class_of if owner < old_owners]
         lines = lines_of(self.parents)
-        for kind in (kind for kind in rows if class_of.get(kind) in new_classes):
-            fits = kinship.containers(kind, rows[kind], candidates)
+        for owner in (owner for owner in rows if class_of.get(owner) in new_classes):
+            fits = kinship.containers(owner, rows[owner], candidates)
             if not fits:
                 continue
             best = min(fits, key=lambda each: fits[each])
             good = (each for each in fits if fits[each] <= fits[best] + NEARLY_AS_WELL)
             below = (each for each in good if lines[class_of[each], class_of[best]])
             parent = max(below, key=lambda each: lines[class_of[each]].sum())
-            self.parents[class_of[kind]] = class_of[parent]
+            self.parents[class_of[owner]] = class_of[parent]
 
     def _retire(self, kinship: Kinship, rows: dict[int, Array]) -> None:
         """An ancestor that is taught again brings new prototypes, which may retire too."""
         class_of, lines = self._lone_classes(), lines_of(self.parents)
-        for child in (kind for kind in class_of if self.parents[class_of[kind]] != NO_PARENT):
-            for ancestor in (kind for kind in class_of if lines[class_of[child], class_of[kind]]):
+        for child in (owner for owner in class_of if self.parents[class_of[owner]] != NO_PARENT):
+            for ancestor in (
+                owner for owner in class_of if lines[class_of[child], class_of[owner]]
+            ):
                 if ancestor != child and (child in rows or ancestor in rows):
                     self.prototypes.is_active[kinship.taken_over(child, ancestor)] = False

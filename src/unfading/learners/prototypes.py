@@ -6,7 +6,7 @@ from scipy.linalg import cholesky, lapack
 from scipy.spatial.distance import squareform
 
 from unfading.contract import Array
-from unfading.state import Stateful
+from unfading.state import Saved, Stateful
 
 FEWEST_ROWS = 10  # in a prototype, unless its class has fewer
 FEW_PROTOTYPES, MOST_PROTOTYPES = 4, 128  # of a class
@@ -14,17 +14,23 @@ SHRINKAGE, FEW_DIRECTIONS = 0.1, 8
 
 
 class Prototypes(Stateful):
-    """Means with their row counts and kinds, and the scatter of the rows around them."""
+    """Means with their row counts and owners (sets of labels), and the scatter around them."""
+
+    state_version = 2
+
+    @staticmethod
+    def upgrade(saved: Saved) -> None:
+        saved["owners"] = saved.pop("kinds")
 
     def __init__(self, inputs: int) -> None:
         self.means, self.scatter = np.zeros((0, inputs)), np.zeros((inputs, inputs))
-        self.counts, self.kinds = np.zeros(0), np.zeros(0, dtype=np.int64)
+        self.counts, self.owners = np.zeros(0), np.zeros(0, dtype=np.int64)
         self.is_active = np.zeros(0, dtype=bool)
         self.centre, self.whitener = np.zeros(inputs), np.eye(inputs, dtype=np.float32)
         self.noise = 0.0  # the squared distance of a row from its prototype, once whitened
 
     def add(
-        self, x: Array, kind: int, rows_each: int, scale: Array, rng: np.random.Generator
+        self, x: Array, owner: int, rows_each: int, scale: Array, rng: np.random.Generator
     ) -> None:
         wanted = min(
             max(len(x) // rows_each, FEW_PROTOTYPES), len(x) // (2 * FEWEST_ROWS), MOST_PROTOTYPES
@@ -36,13 +42,13 @@ class Prototypes(Stateful):
         self.scatter += residuals.T @ residuals
         self.means = np.vstack([self.means, means])
         self.counts = np.append(self.counts, np.bincount(cells))
-        self.kinds = np.append(self.kinds, [kind] * len(means))
+        self.owners = np.append(self.owners, [owner] * len(means))
         self.is_active = np.append(self.is_active, [True] * len(means))
-        self._merge(kind, scale)
+        self._merge(owner, scale)
 
-    def _merge(self, kind: int, scale: Array) -> None:
+    def _merge(self, owner: int, scale: Array) -> None:
         """A class that keeps coming back joins its closest prototypes, by Ward's rule."""
-        while len(own := np.flatnonzero(self.kinds == kind)) > 1:
+        while len(own := np.flatnonzero(self.owners == owner)) > 1:
             counts = self.counts[own]
             if len(own) <= MOST_PROTOTYPES and counts.min() >= FEWEST_ROWS:
                 return
@@ -57,7 +63,7 @@ class Prototypes(Stateful):
             self.means[own[j]] += gap * counts[i] / (counts[i] + counts[j])
             self.counts[own[j]] += counts[i]
             self.is_active[own[j]] |= self.is_active[own[i]]
-            for name in ("means", "counts", "kinds", "is_active"):
+            for name in ("means", "counts", "owners", "is_active"):
                 setattr(self, name, np.delete(getattr(self, name), own[i], axis=0))
 
     def whiten(self) -> None:

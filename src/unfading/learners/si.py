@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from unfading.contract import Lesson
+from unfading.contract import Lesson, Spec
 from unfading.learners.penalty import PenaltyLearner
 from unfading.training.plan import Plan, Tensors
 from unfading.training.recipes import Recipe
@@ -25,9 +25,13 @@ class SI(PenaltyLearner):
     name = "si"
     recipes: ClassVar = {"*": {"keep_epoch": "last"}}  # the path ends at the last epoch
 
+    def start(self, spec: Spec, seed: int) -> None:
+        super().start(spec, seed)
+        self.origin: Tensors = {}
+
     def prepare(self, lesson: Lesson) -> None:
         super().prepare(lesson)
-        self.origin: Tensors = {
+        self.origin = {
             name: value.detach().cpu().clone() for name, value in self.model.trainable().items()
         }
 

@@ -10,11 +10,13 @@ from safetensors.numpy import load_file, save_file
 
 from unfading.errors import InputError
 from unfading.files import replacing
-from unfading.result import FORMAT, check_format
+from unfading.result import check_format
 from unfading.state import State
 
 # The JSON travels as an array of bytes, since the header's own size is limited.
 JSON_NAME = "unfading.json"
+# Format 2 records the versions of classes. Format 1 reads as version 1 of each.
+FORMAT = 2
 
 
 def write_state(path: Path, state: State, **about: Any) -> None:
@@ -33,7 +35,7 @@ def read_state(path: Path) -> tuple[State, dict[str, Any]]:
         content = json.loads(arrays.pop(JSON_NAME).tobytes())
     except (SafetensorError, KeyError, ValueError, TypeError) as error:
         raise InputError(f"{path} is damaged, or was not written by Unfading ({error}).") from None
-    check_format(content, path)
+    check_format(content, path, FORMAT)
     state = State(arrays, content.get("values"))
     if state.fingerprint() != content.get("checksum"):
         raise InputError(f"{path} is damaged: its content does not match its checksum.")
