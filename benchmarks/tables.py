@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 
 from common import in_turns, seconds, show
-from unfading.readers.columns import Table
-from unfading.readers.grid import Dialect
-from unfading.readers.sheets import read_sheet
+from unfading.readers.tables.columns import Table
+from unfading.readers.tables.grid import Dialect
+from unfading.readers.tables.sheets import read_sheet
 
 MEASURE = """
 import resource, sys, time

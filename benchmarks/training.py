@@ -9,7 +9,7 @@ from scipy.linalg.blas import sgemm
 from common import in_turns, seconds, show
 from plain_loop import plain_loop
 from unfading import evaluate, learners, streams
-from unfading.isolation import isolated
+from unfading.runtime.isolation import isolated
 
 STREAM = streams.load("ten-part")
 # Forward, weight gradients, and the errors passed back through all but the first layer.

@@ -7,16 +7,16 @@ from unfading.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from unfading import learners, metrics, streams
-    from unfading.checks import check_learner
     from unfading.contract import Learner, Lesson, Spec
-    from unfading.protocol import evaluate
-    from unfading.readers.predictions import score_predictions
+    from unfading.evaluation.checks import check_learner
+    from unfading.evaluation.evaluate import evaluate
+    from unfading.evaluation.prediction_files.scoring import score_predictions
+    from unfading.models.predicting import predict
+    from unfading.models.updating import learn
     from unfading.report.page import write_report
     from unfading.result import Result, Results
     from unfading.store.checkpoint import Checkpoint
-    from unfading.store.predicting import predict
     from unfading.store.results import load_results, save_results
-    from unfading.store.updating import learn
     from unfading.streams.stream import Stream
     from unfading.study.run import run, run_study
 
@@ -37,11 +37,11 @@ __getattr__ = lazy_exports(
     | {
         "Checkpoint": ".store.checkpoint",
         "Stream": ".streams.stream",
-        "check_learner": ".checks",
-        "evaluate": ".protocol",
-        "learn": ".store.updating",
-        "predict": ".store.predicting",
-        "score_predictions": ".readers.predictions",
+        "check_learner": ".evaluation.checks",
+        "evaluate": ".evaluation.evaluate",
+        "learn": ".models.updating",
+        "predict": ".models.predicting",
+        "score_predictions": ".evaluation.prediction_files.scoring",
         "write_report": ".report.page",
     },
 )

@@ -9,10 +9,10 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from unfading import settings as base
+from unfading.core import settings as base
+from unfading.core.inputs import Inputs
+from unfading.core.state import State, Stateful, pack, unpack
 from unfading.errors import InputError, LearnerError
-from unfading.images import Inputs
-from unfading.state import State, Stateful, pack, unpack
 
 Array = NDArray[Any]
 Target = Literal["values", "labels"]

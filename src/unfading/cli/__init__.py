@@ -10,8 +10,8 @@ import typer
 
 from unfading import __version__
 from unfading.cli import models, runs, streams
+from unfading.core.text import printable
 from unfading.errors import InputError, UnfadingError
-from unfading.text import printable
 
 app = typer.Typer(
     help="Measure what a model forgets as it learns task after task.",

@@ -15,7 +15,7 @@ from unfading.errors import InputError
 if TYPE_CHECKING:
     import polars as pl
 
-    from unfading.store.updating import Update
+    from unfading.models.updating import Update
 
 Model = Annotated[str, Argument(metavar="MODEL", help="The model's folder.")]
 Data = Annotated[str, Argument(metavar="DATA", help="A table, or a folder of images.")]
@@ -60,8 +60,8 @@ def learn(
     sheet: options.Sheet = None,
 ) -> None:
     """Create a model from a batch of data, or update it and show what it lost."""
+    from unfading.models import updating
     from unfading.report.terminal import say
-    from unfading.store import updating
 
     settings = options.data_settings(context.params, sets)
     if no_holdout:
@@ -122,8 +122,8 @@ def predict(
     sheet: options.Sheet = None,
 ) -> None:
     """Write the rows of DATA, in order, with a prediction column."""
-    from unfading.files import writable_folder, write_text
-    from unfading.store import predicting
+    from unfading.models import predicting
+    from unfading.runtime.files import writable_folder, write_text
 
     if out:
         writable_folder(Path(out).parent)
@@ -144,7 +144,7 @@ def predict(
 def _as_csv(rows: "pl.DataFrame") -> str:
     import polars as pl
 
-    from unfading.text import csv_text
+    from unfading.core.text import csv_text
 
     columns = []
     for cells in rows:

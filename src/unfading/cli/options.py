@@ -64,7 +64,7 @@ def data_settings(
     flags: dict[str, Any], sets: list[str] | None, skip: tuple[str, ...] = ()
 ) -> dict[str, Any]:
     """Each data flag is short for the `--set` of the same name."""
-    from unfading.settings import parse_settings
+    from unfading.core.settings import parse_settings
 
     settings = {key: flags[key] for key in DATA_FLAGS if flags.get(key) and key not in skip}
     settings = {

@@ -61,11 +61,11 @@ def run(
 ) -> None:
     """Teach methods a stream's tasks in turn, and compare what they forget."""
     from unfading.cli.watching import watching
-    from unfading.settings import parse_seeds
+    from unfading.core.settings import parse_seeds
+    from unfading.core.text import file_name
     from unfading.streams.registry import default_methods, default_seeds, short_name
     from unfading.study.config import Experiment, Study
     from unfading.study.jobs import MethodChoice, StreamChoice
-    from unfading.text import file_name
 
     choice = StreamChoice(stream, options.data_settings(context.params, sets))
     listed = None if seeds is None else parse_seeds(seeds)
@@ -104,10 +104,10 @@ def study(
     no_report: options.NoReport = False,
 ) -> None:
     """Run a study file. Only the runs that are not stored yet are made."""
+    from unfading.core.text import count, file_name
     from unfading.study.config import read_study
     from unfading.study.run import HARDWARE, check_study
     from unfading.study.runner import Runner
-    from unfading.text import count, file_name
 
     planned = read_study(file, data)
     hardware = {key: getattr(planned, key) for key in HARDWARE}
@@ -214,7 +214,7 @@ def score(
     sets: options.Set = None,
 ) -> None:
     """Score predictions that any other program made."""
-    from unfading.readers.predictions import score_predictions
+    from unfading.evaluation.prediction_files.scoring import score_predictions
 
     scores = score_predictions(file, **options.data_settings(context.params, sets))
     scores["label"] = Path(file).stem

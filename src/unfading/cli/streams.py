@@ -50,8 +50,8 @@ def describe(
 
 
 def _show_stream(about: dict[str, Any]) -> None:
+    from unfading.core.text import count
     from unfading.report.terminal import say, show_table
-    from unfading.text import count
 
     read, on_labels = dict(about["read"]), about["target"] == "labels"
     shape = " x ".join(map(str, about["input_shape"]))
@@ -98,9 +98,9 @@ def generate(
     sets: options.Set = None,
 ) -> None:
     """Write DIR/data/seed_N/train.csv and test.csv, and a data set card."""
+    from unfading.core.settings import parse_seeds
     from unfading.report.terminal import say
-    from unfading.settings import parse_seeds
-    from unfading.streams.published import write_published
+    from unfading.streams.benchmarks.ten_part_files import write_published
 
     if stream != "ten-part":
         raise InputError(f"Only ten-part can be generated, not '{stream}'.")
@@ -141,14 +141,14 @@ def list_all(as_json: options.Json = False) -> None:
 
 
 def _spelled(key: str, value: Any) -> str:
-    from unfading.settings import spell
+    from unfading.core.settings import spell
 
     return key if value is None else spell({key: value})
 
 
 def _listing() -> dict[str, dict[str, Any]]:
+    from unfading.core.settings import plain
     from unfading.learners.registry import ALIASES, METHODS, method_class
-    from unfading.settings import plain
     from unfading.streams.image_folders import FolderSettings
     from unfading.streams.registry import STREAMS
     from unfading.streams.tables import TableSettings

@@ -9,14 +9,14 @@ from contextlib import contextmanager, redirect_stdout
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from unfading.devices import pick_device
-from unfading.progress import PlainLines, listening
+from unfading.core.text import count, printable
 from unfading.result import Result
+from unfading.runtime.devices import pick_device
+from unfading.runtime.progress import PlainLines, listening
 from unfading.streams.registry import is_named
 from unfading.study.estimate import estimate_seconds
 from unfading.study.jobs import Job
 from unfading.study.runner import Watcher
-from unfading.text import count, printable
 
 
 class ProgressWatcher(Watcher):

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from unfading.devices import computing_in
-from unfading.files import cache_folder, replacing, writable_folder
-from unfading.images import ImageFiles, Inputs, inputs_fingerprint
-from unfading.limits import check_memory
-from unfading.progress import chore
+from unfading.core.inputs import ImageFiles, Inputs, inputs_fingerprint
+from unfading.core.limits import check_memory
+from unfading.runtime.devices import computing_in
+from unfading.runtime.files import cache_folder, replacing, writable_folder
+from unfading.runtime.progress import chore
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
-from unfading.devices import Precision, pick_device, pick_precision
+from unfading.core.hashing import fingerprint
+from unfading.core.inputs import Inputs
 from unfading.errors import InputError
 from unfading.features.backbone import Backbone, pictures_in
-from unfading.hashing import fingerprint
-from unfading.images import Inputs
+from unfading.runtime.devices import Precision, pick_device, pick_precision
 
 _PREPROCESSING = (
     "size", "crop_size", "crop_pct", "resample", "rescale_factor", "image_mean", "image_std",

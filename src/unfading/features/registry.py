@@ -2,10 +2,10 @@
 
 from functools import lru_cache
 
-from unfading.devices import Precision
+from unfading.core.settings import parse_settings
 from unfading.features.backbone import Backbone
 from unfading.features.pretrained import Pretrained
-from unfading.settings import parse_settings
+from unfading.runtime.devices import Precision
 
 PATCHES = "patches"
 

@@ -5,7 +5,7 @@ from unfading.learners.estimator import Estimator
 from unfading.learners.registry import METHODS, make
 
 _HOMES = {place.partition(".")[2]: "." + place.partition(".")[0] for place in METHODS.values()}
-_HOMES |= {"GradientLearner": ".gradient"}
+_HOMES |= {"GradientLearner": ".base.gradient"}
 _HOMES |= dict.fromkeys(["Batch", "Plan", "Rows"], "..training.plan")
 
 __all__ = ["Estimator", "make"]

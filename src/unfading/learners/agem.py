@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from unfading.contract import Lesson
-from unfading.learners.memory import MemoryLearner
+from unfading.learners.base.memory import MemoryLearner
 from unfading.training.gradients import gradients_of
 from unfading.training.plan import Batch, Plan, Rows
 

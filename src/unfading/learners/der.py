@@ -5,8 +5,8 @@ import torch
 from pydantic import NonNegativeFloat
 
 from unfading.contract import Array, Lesson
-from unfading.images import Inputs
-from unfading.learners.memory import MemoryLearner, MemorySettings, widened
+from unfading.core.inputs import Inputs
+from unfading.learners.base.memory import MemoryLearner, MemorySettings, widened
 from unfading.training.plan import Batch, Plan, Rows
 
 

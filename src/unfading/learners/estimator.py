@@ -5,12 +5,12 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import PositiveInt
 
-from unfading import settings as base
 from unfading.contract import Array, Learner, Lesson, Privilege, Spec, check_vectors
+from unfading.core import settings as base
+from unfading.core.hashing import generator
+from unfading.core.inputs import Inputs
+from unfading.core.state import Saved, State, pack, unpack
 from unfading.errors import InputError, unknown_name
-from unfading.hashing import generator
-from unfading.images import Inputs
-from unfading.state import Saved, State, pack, unpack
 
 
 class Estimator(Learner):

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from unfading.contract import Lesson
-from unfading.learners.exemplars import ExemplarLearner
+from unfading.learners.base.exemplars import ExemplarLearner
 from unfading.training.heads import CosineHead
 from unfading.training.plan import Batch, Plan, Rows
 

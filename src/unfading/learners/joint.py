@@ -4,8 +4,8 @@ from typing import Any, ClassVar
 
 from unfading.contract import Lesson, Privilege, Spec
 from unfading.errors import InputError
-from unfading.learners.gradient import GradientLearner
-from unfading.learners.memory import Memory
+from unfading.learners.base.gradient import GradientLearner
+from unfading.learners.base.memory import Memory
 from unfading.training.plan import Plan, Rows
 from unfading.training.recipes import Recipe
 

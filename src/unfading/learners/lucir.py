@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from unfading.contract import Lesson
-from unfading.learners.exemplars import ExemplarLearner, ExemplarSettings
+from unfading.learners.base.exemplars import ExemplarLearner, ExemplarSettings
 from unfading.training.plan import Batch, Plan, Rows
 
 IMPRINT_ROWS, HARD_NEGATIVES = 1000, 2

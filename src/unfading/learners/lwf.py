@@ -4,7 +4,7 @@ import torch
 from pydantic import NonNegativeFloat
 
 from unfading.contract import Lesson
-from unfading.learners.gradient import GradientLearner
+from unfading.learners.base.gradient import GradientLearner
 from unfading.training.plan import Batch, Plan, Rows
 from unfading.training.recipes import Recipe
 

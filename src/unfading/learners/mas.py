@@ -4,7 +4,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 
 from unfading.contract import Lesson
-from unfading.learners.penalty import PenaltyLearner
+from unfading.learners.base.penalty import PenaltyLearner
 from unfading.training.gradients import mean_row_gradient
 from unfading.training.plan import Tensors
 from unfading.training.recipes import Recipe

@@ -1,6 +1,6 @@
 """Plain training on each task in turn."""
 
-from unfading.learners.gradient import GradientLearner
+from unfading.learners.base.gradient import GradientLearner
 
 
 class Naive(GradientLearner):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from unfading.contract import Array, Spec
-from unfading.learners.single_label import SingleLabelLearner, unit_rows
+from unfading.learners.base.single_label import SingleLabelLearner, unit_rows
 
 
 class NCM(SingleLabelLearner):

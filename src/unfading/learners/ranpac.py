@@ -7,9 +7,9 @@ from pydantic import Field, PositiveFloat
 from scipy.linalg import blas, cho_factor, cho_solve
 
 from unfading.contract import Array, Spec
-from unfading.hashing import generator
-from unfading.learners.single_label import CHUNK_ROWS, ParentSettings, SingleLabelLearner
-from unfading.limits import check_memory
+from unfading.core.hashing import generator
+from unfading.core.limits import check_memory
+from unfading.learners.base.single_label import CHUNK_ROWS, ParentSettings, SingleLabelLearner
 
 
 class RanPAC(SingleLabelLearner):

@@ -5,11 +5,11 @@ from importlib import import_module
 from typing import Any
 
 from unfading.contract import Learner
+from unfading.core.settings import parse_settings
 from unfading.errors import InputError, unknown_name
-from unfading.isolation import isolated, seed_globals
 from unfading.learners.estimator import Estimator, is_estimator
-from unfading.settings import parse_settings
-from unfading.usercode import load_object
+from unfading.runtime.isolation import isolated, seed_globals
+from unfading.runtime.usercode.loading import load_object
 
 METHODS = {
     "naive": "naive.Naive",

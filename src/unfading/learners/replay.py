@@ -1,7 +1,7 @@
 """Experience replay."""
 
 from unfading.contract import Lesson
-from unfading.learners.memory import MemoryLearner
+from unfading.learners.base.memory import MemoryLearner
 from unfading.training.plan import Plan, Rows
 
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from unfading.contract import Lesson, Spec
-from unfading.learners.penalty import PenaltyLearner
+from unfading.learners.base.penalty import PenaltyLearner
 from unfading.training.plan import Plan, Tensors
 from unfading.training.recipes import Recipe
 

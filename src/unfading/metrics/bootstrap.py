@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from unfading.hashing import generator
+from unfading.core.hashing import generator
 from unfading.metrics.scores import Array, r2_by_group, row_scores
 
 RESAMPLES, FEWEST_ROWS = 500, 5

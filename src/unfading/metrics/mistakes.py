@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from unfading.hierarchy import NO_PARENT
+from unfading.core.hierarchy import NO_PARENT
 from unfading.metrics.scores import Array
 
 MISTAKES = ("lost_parent", "missed_child", "wrong_sibling", "extra_labels", "nothing_predicted")

@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from unfading.core.settings import plain
+from unfading.core.state import Stateful
 from unfading.errors import some_of
 from unfading.metrics.mistakes import mistake_shares
 from unfading.metrics.scores import Array, label_scores, r2_by_group, row_scores
 from unfading.metrics.summary import summarize
-from unfading.settings import plain
-from unfading.state import Stateful
 
 
 class Scoreboard(Stateful):

@@ -5,8 +5,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from unfading.errors import InputError
-from unfading.files import cache_folder, writable_folder
-from unfading.progress import chore
+from unfading.runtime.files import cache_folder, writable_folder
+from unfading.runtime.progress import chore
 
 
 class _Bar:

@@ -16,10 +16,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullFormatter
 
 from unfading.contract import Array
+from unfading.core.text import printable
 from unfading.metrics.mistakes import MISTAKES
 from unfading.report.analysis import Group, Section, Sweep
 from unfading.report.sentences import headline_name, size
-from unfading.text import printable
 
 # Okabe and Ito's colours, with markers and dashes so that none has to carry the meaning alone.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

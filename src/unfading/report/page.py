@@ -16,14 +16,14 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.image import imsave
 
+from unfading.core.settings import spell
+from unfading.core.text import file_name, printable
 from unfading.errors import some_of
-from unfading.files import replacing, writable_folder, write_text
 from unfading.report import figures, sentences
 from unfading.report.analysis import Chapter, Group, Section, analyse
 from unfading.report.tables import Table, comparison_table, matrix_csv, run_table, score_table
 from unfading.result import Result, Results
-from unfading.settings import spell
-from unfading.text import file_name, printable
+from unfading.runtime.files import replacing, writable_folder, write_text
 
 # Larger matrices are drawn as pictures, and their numbers go to a CSV file.
 MOST_NUMBERED_TASKS = 24

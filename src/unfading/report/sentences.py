@@ -1,10 +1,10 @@
 """What the numbers say, in words."""
 
 from unfading.contract import Array
+from unfading.core.text import count
 from unfading.errors import some_of
 from unfading.metrics.paired import MOST_SEEDS, seeds_needed
 from unfading.report.analysis import Comparison, Section
-from unfading.text import count
 
 
 def number(value: float | None, signed: bool = False) -> str:

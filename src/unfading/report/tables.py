@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from unfading.contract import Array
+from unfading.core.settings import plain
+from unfading.core.text import csv_text, latex_text, markdown_text
 from unfading.report.analysis import Comparison, Group, Section
 from unfading.report.sentences import headline_name, number, size, spread, verdict
-from unfading.settings import plain
-from unfading.text import csv_text, latex_text, markdown_text
 
 VALUE_METRICS = {"bwt": "BWT", "la": "LA", "fwt": "FWT", "forgetting": "forgetting"}
 LABEL_METRICS = {"mean_pw_js": "mean pw-JS", "final_js": "final JS", "bwt": "BWT", "la": "LA"}

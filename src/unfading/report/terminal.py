@@ -9,10 +9,10 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from unfading.core.text import printable
 from unfading.report.analysis import Chapter
 from unfading.report.sentences import caveats, findings, number, problems
 from unfading.report.tables import comparison_table, score_table
-from unfading.text import printable
 
 
 def say(text: str = "", *, error: bool = False, style: str = "") -> None:

@@ -5,11 +5,11 @@ import warnings
 from pathlib import Path
 
 from unfading.contract import Learner
+from unfading.core.hashing import fingerprint
+from unfading.core.state import State
 from unfading.errors import InputError
-from unfading.files import writable_folder
-from unfading.hashing import fingerprint
-from unfading.state import State
-from unfading.store.code import own_code, users_code
+from unfading.runtime.files import writable_folder
+from unfading.runtime.usercode.fingerprints import own_code, users_code
 from unfading.store.state_file import read_state, write_state
 
 

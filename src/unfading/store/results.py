@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from unfading.errors import InputError
-from unfading.files import writable_folder, write_text
 from unfading.result import Result, Results, check_format
+from unfading.runtime.files import writable_folder, write_text
 
 RESULTS = "results.json"
 

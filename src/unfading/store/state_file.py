@@ -8,10 +8,10 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
+from unfading.core.state import State
 from unfading.errors import InputError
-from unfading.files import replacing
 from unfading.result import check_format
-from unfading.state import State
+from unfading.runtime.files import replacing
 
 # The JSON travels as an array of bytes, since the header's own size is limited.
 JSON_NAME = "unfading.json"

@@ -5,10 +5,11 @@ from typing import Any, Literal
 import numpy as np
 
 from unfading.contract import Array
+from unfading.core.limits import check_limit
+from unfading.core.settings import checked_seed
+from unfading.core.text import canonical
 from unfading.errors import InputError
-from unfading.limits import check_limit
-from unfading.readers.hierarchy_file import read_hierarchy
-from unfading.settings import checked_seed
+from unfading.readers.hierarchies import read_hierarchy
 from unfading.streams.assembly import (
     RefinementSettings,
     class_warnings,
@@ -20,7 +21,6 @@ from unfading.streams.assembly import (
 )
 from unfading.streams.image_inputs import ImageSettings
 from unfading.streams.stream import Stream
-from unfading.text import canonical
 
 
 class ArraySettings(ImageSettings, RefinementSettings):

@@ -10,16 +10,16 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from unfading.contract import Array
+from unfading.core.hashing import generator
+from unfading.core.hierarchy import Hierarchy
+from unfading.core.limits import check_limit, check_memory
+from unfading.core.settings import Settings
+from unfading.core.text import look_alikes
 from unfading.errors import InputError, some_of, unknown_name
-from unfading.hashing import generator
-from unfading.hierarchy import Hierarchy
-from unfading.limits import check_limit, check_memory
 from unfading.metrics.mistakes import parents_in
 from unfading.metrics.scores import indicators
-from unfading.settings import Settings
 from unfading.streams.refinement import Splits, draw_order, refine
 from unfading.streams.stream import Labels, Task, hold_out
-from unfading.text import look_alikes
 
 Assembled = tuple[Array, tuple[Task, ...], Labels]
 

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+from unfading.core.settings import checked_seed
 from unfading.errors import InputError
-from unfading.readers.folders import ImageSet, class_folders, split_folders
-from unfading.readers.hierarchy_file import read_hierarchy
-from unfading.settings import checked_seed
+from unfading.readers.hierarchies import read_hierarchy
+from unfading.readers.images.folders import ImageSet, class_folders, split_folders
 from unfading.streams.assembly import RefinementSettings, class_warnings, refinement_tasks
 from unfading.streams.image_inputs import ImageSettings, image_inputs
 from unfading.streams.stream import Stream

@@ -7,13 +7,13 @@ from typing import Annotated
 from pydantic import Field
 
 from unfading.contract import Array
-from unfading.devices import Precision
+from unfading.core.hashing import fingerprint
+from unfading.core.inputs import ImageFiles, Inputs
+from unfading.core.settings import Settings
 from unfading.features.backbone import Backbone
 from unfading.features.registry import is_patches, load_backbone
-from unfading.hashing import fingerprint
-from unfading.images import ImageFiles, Inputs
-from unfading.readers.folders import ImageSet
-from unfading.settings import Settings
+from unfading.readers.images.folders import ImageSet
+from unfading.runtime.devices import Precision
 
 
 class ImageSettings(Settings):

@@ -7,9 +7,9 @@ from fractions import Fraction
 import numpy as np
 
 from unfading.contract import Array
+from unfading.core.hashing import generator
+from unfading.core.hierarchy import Hierarchy
 from unfading.errors import InputError, some_of
-from unfading.hashing import generator
-from unfading.hierarchy import Hierarchy
 from unfading.streams.stream import Labels, Task, no_rows
 
 Order = Sequence[Sequence[str]]

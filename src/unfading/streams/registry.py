@@ -5,14 +5,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
+from unfading.core.settings import Settings
 from unfading.errors import InputError, unknown_name
 from unfading.features.registry import is_patches
-from unfading.settings import Settings
-from unfading.streams.iirc import BENCHMARKS, BenchmarkSettings, IIRCSettings, iirc
-from unfading.streams.iirc_tiny import iirc_tiny_imagenet
+from unfading.streams.benchmarks.iirc import BENCHMARKS, BenchmarkSettings, IIRCSettings, iirc
+from unfading.streams.benchmarks.iirc_tiny import iirc_tiny_imagenet
+from unfading.streams.benchmarks.ten_part import TenPartSettings, ten_part
+from unfading.streams.benchmarks.toy import ToySettings, iirc_toy
 from unfading.streams.stream import Stream
-from unfading.streams.ten_part import TenPartSettings, ten_part
-from unfading.streams.toy import ToySettings, iirc_toy
 
 PATH_SETTINGS = ("data", "test", "hierarchy")
 
@@ -67,9 +67,9 @@ def load(source: str | Path, /, seed: int = 0, split: str = "test", **settings: 
 
 
 def _from_path(source: str, seed: int, settings: dict[str, Any]) -> Stream:
-    from unfading.readers.folders import holds_images
+    from unfading.readers.images.folders import holds_images
+    from unfading.streams.benchmarks.ten_part_files import published_folder, read_published
     from unfading.streams.image_folders import from_images
-    from unfading.streams.published import published_folder, read_published
     from unfading.streams.tables import from_table
 
     path = Path(source).expanduser()

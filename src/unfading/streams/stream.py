@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from unfading.contract import Array, Lesson, Privilege, Spec
+from unfading.core.hashing import fingerprint, generator
+from unfading.core.inputs import Inputs, inputs_fingerprint
+from unfading.core.limits import check_limit
 from unfading.errors import InputError
-from unfading.hashing import fingerprint, generator
-from unfading.images import Inputs, inputs_fingerprint
-from unfading.limits import check_limit
 
 
 def no_rows() -> Array:

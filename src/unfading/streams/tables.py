@@ -10,16 +10,16 @@ import numpy as np
 import polars as pl
 
 from unfading.contract import Array
+from unfading.core.limits import check_limit
+from unfading.core.settings import checked_seed
 from unfading.errors import InputError, some_of, unknown_name
-from unfading.limits import check_limit
-from unfading.readers.columns import Table
-from unfading.readers.encoder import Encoder, read_cells
-from unfading.readers.grid import Sheet
-from unfading.readers.hierarchy_file import read_hierarchy
-from unfading.readers.sheets import read_sheet, table_files
-from unfading.readers.supervised import ColumnSettings, Targets, input_kinds, read_targets
-from unfading.readers.suspects import suspect_inputs
-from unfading.settings import checked_seed
+from unfading.features.encoder import Encoder, read_cells
+from unfading.features.suspects import suspect_inputs
+from unfading.readers.hierarchies import read_hierarchy
+from unfading.readers.tables.columns import Table
+from unfading.readers.tables.grid import Sheet
+from unfading.readers.tables.sheets import read_sheet, table_files
+from unfading.readers.tables.supervised import ColumnSettings, Targets, input_kinds, read_targets
 from unfading.streams.assembly import (
     RefinementSettings,
     class_warnings,

@@ -8,15 +8,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from unfading.core.hashing import fingerprint
 from unfading.errors import InputError
-from unfading.files import replacing
-from unfading.hashing import fingerprint
-from unfading.isolation import one_run_at_a_time
 from unfading.result import Result
-from unfading.store.code import own_code
+from unfading.runtime.files import replacing
+from unfading.runtime.isolation import one_run_at_a_time
+from unfading.runtime.usercode.fingerprints import own_code
+from unfading.runtime.usercode.loading import source_files
 from unfading.study.jobs import Job, MethodChoice, run_job
 from unfading.study.workers import JobProgress
-from unfading.usercode import source_files
 
 Files = dict[str, dict[str, bytes]]
 

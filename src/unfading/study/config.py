@@ -9,10 +9,10 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
+from unfading.core.limits import check_limit
+from unfading.core.settings import Settings, checked_seed, parse_seeds, spell
 from unfading.errors import InputError, unknown_name
 from unfading.learners.registry import split_method
-from unfading.limits import check_limit
-from unfading.settings import Settings, checked_seed, parse_seeds, spell
 from unfading.streams.registry import PATH_SETTINGS, STREAMS, is_named
 from unfading.study.jobs import MethodChoice, StreamChoice
 

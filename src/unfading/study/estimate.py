@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from unfading.isolation import isolated
+from unfading.runtime.isolation import isolated
 from unfading.streams.stream import Stream
 from unfading.study.jobs import Job
 

@@ -9,19 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from unfading.contract import Learner, Spec
+from unfading.core.hashing import fingerprint
+from unfading.core.settings import checked_seed, spell
+from unfading.core.text import file_name
 from unfading.errors import InputError, UnfadingError
-from unfading.hashing import fingerprint
-from unfading.identity import identity
+from unfading.evaluation.evaluate import Progress, describe_run, evaluate
 from unfading.learners.estimator import as_learner
 from unfading.learners.registry import make_seeded, split_method
-from unfading.protocol import Progress, describe_run, evaluate
 from unfading.result import Result
-from unfading.settings import checked_seed, spell
+from unfading.runtime.usercode.fingerprints import own_code, users_code
+from unfading.runtime.usercode.identity import identity
 from unfading.store.checkpoint import Checkpoint
-from unfading.store.code import own_code, users_code
 from unfading.streams.registry import PATH_SETTINGS, load, short_name
 from unfading.streams.stream import Stream
-from unfading.text import file_name
 
 
 @dataclass(frozen=True, eq=False)

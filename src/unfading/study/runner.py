@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol, Self
 
-from unfading.devices import pick_device
 from unfading.errors import InputError
 from unfading.result import Result
+from unfading.runtime.devices import pick_device
 from unfading.store.results import RunStore
 from unfading.study.cluster import DaskWorkers, ExecutorWorkers
 from unfading.study.jobs import Job, JobMaker, Options, forget_streams, run_job

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from unfading.contract import Array
-from unfading.images import ImageFiles, Inputs
+from unfading.core.inputs import ImageFiles, Inputs
 from unfading.training.crops import central_crop, random_crop
 from unfading.training.networks import is_image
 from unfading.training.recipes import Recipe

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from unfading.contract import Spec
-from unfading.devices import computing_in, pick_device, pick_precision
+from unfading.core.hashing import generator
+from unfading.core.inputs import Inputs
 from unfading.errors import InputError
-from unfading.hashing import generator
-from unfading.images import Inputs
+from unfading.runtime.devices import computing_in, pick_device, pick_precision
 from unfading.training.feeds import make_feed
 from unfading.training.heads import CosineHead, GrowingHead, LinearHead
 from unfading.training.networks import IMAGE_NETWORKS, MLP, build_body, dense, is_image

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from unfading.contract import Spec
 from unfading.errors import InputError, unknown_name
+from unfading.runtime.usercode.loading import load_object
 from unfading.training.recipes import Recipe
-from unfading.usercode import load_object
 
 IMAGE_NETWORKS = ("resnet32", "resnet50")
 

@@ -9,9 +9,9 @@ import numpy as np
 from torch import Tensor
 
 from unfading.contract import Array
-from unfading.hashing import generator
-from unfading.images import Inputs, join_inputs
-from unfading.state import Stateful
+from unfading.core.hashing import generator
+from unfading.core.inputs import Inputs, join_inputs
+from unfading.core.state import Stateful
 from unfading.training.feeds import batch_sizes
 from unfading.training.recipes import Recipe
 

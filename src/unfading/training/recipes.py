@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from unfading.devices import Precision
-from unfading.settings import Settings
+from unfading.core.settings import Settings
+from unfading.runtime.devices import Precision
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 

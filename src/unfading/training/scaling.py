@@ -3,9 +3,9 @@
 import numpy as np
 
 from unfading.contract import Array
-from unfading.images import Inputs
+from unfading.core.inputs import Inputs
+from unfading.core.state import Stateful
 from unfading.metrics.moments import centre_and_scale
-from unfading.state import Stateful
 
 
 class Scaler(Stateful):

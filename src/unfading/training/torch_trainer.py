@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from unfading.contract import Array
-from unfading.hashing import generator
-from unfading.isolation import seed_globals
+from unfading.core.hashing import generator
+from unfading.runtime.isolation import seed_globals
 from unfading.training.feeds import make_feed
 from unfading.training.model import Model
 from unfading.training.plan import Batch, Plan, Round, Rows, Session

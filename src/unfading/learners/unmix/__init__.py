@@ -5,17 +5,17 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from unfading import settings as base
 from unfading.contract import Array, Learner, Lesson, Spec, check_vectors
-from unfading.hashing import generator
-from unfading.hierarchy import NO_PARENT
-from unfading.images import Inputs
-from unfading.learners.hcv import with_ancestors
-from unfading.learners.label_sets import sets_of
+from unfading.core import settings as base
+from unfading.core.hashing import generator
+from unfading.core.hierarchy import NO_PARENT
+from unfading.core.inputs import Inputs
+from unfading.core.limits import check_memory
+from unfading.learners.base.hcv import with_ancestors
+from unfading.learners.base.label_sets import sets_of
 from unfading.learners.unmix.discriminant import discriminant
 from unfading.learners.unmix.links import find_parents
 from unfading.learners.unmix.moments import MOST_GROUPS, Moments
-from unfading.limits import check_memory
 from unfading.metrics.moments import centre_and_scale
 
 CHUNK_ROWS = 2048

@@ -3,7 +3,7 @@
 import numpy as np
 
 from unfading.contract import Array
-from unfading.hierarchy import NO_PARENT
+from unfading.core.hierarchy import NO_PARENT
 from unfading.learners.unmix.moments import Geometry
 
 # One mean fits several clumps badly, which a larger prior makes up for.

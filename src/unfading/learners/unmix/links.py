@@ -16,7 +16,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from unfading.contract import Array
-from unfading.hierarchy import NO_PARENT, lines_of
+from unfading.core.hierarchy import NO_PARENT, lines_of
 from unfading.learners.unmix.moments import Geometry
 
 ENOUGH = 0.55

@@ -8,7 +8,7 @@ from scipy.linalg import blas, cho_factor, cho_solve
 from scipy.special import chdtri
 
 from unfading.contract import Array
-from unfading.state import Stateful
+from unfading.core.state import Stateful
 
 MOST_GROUPS, GROUP_ROWS = 16, 8
 # Less ridge than this, as a share of each feature's variance, is lost in float32.

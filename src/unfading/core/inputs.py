@@ -1,0 +1,84 @@
+"""Images that stay on disk until they are used."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unfading.core.hashing import fingerprint
+from unfading.core.limits import check_limit
+from unfading.errors import InputError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+@dataclass(frozen=True, eq=False)
+class ImageFiles:
+    """Rows that are image files. Indexing with an array gives a source of those rows alone.
+
+    `as_reference` reads them as IIRC's reference code does: no EXIF rotation, and its crops.
+    """
+
+    paths: NDArray[np.object_]
+    size: int = 224
+    as_reference: bool = False
+
+    @classmethod
+    def of(
+        cls, paths: Sequence[str | Path], size: int = 224, as_reference: bool = False
+    ) -> "ImageFiles":
+        return cls(np.array([str(path) for path in paths], dtype=object), size, as_reference)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, rows: NDArray[Any] | slice) -> "ImageFiles":
+        return replace(self, paths=self.paths[rows].copy())
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self), self.size, self.size, 3)
+
+    def open(self, row: int) -> "Image":
+        """One image as RGB, whatever its mode and whatever its name claims."""
+        from PIL import Image, ImageOps
+
+        path = self.paths[row]
+        try:
+            with Image.open(path) as image:
+                check_limit("pixels in one image", image.width * image.height, path)
+                if image.mode.startswith("I;16"):  # convert() would clip these to white
+                    return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)).convert("RGB")
+                upright = image if self.as_reference else ImageOps.exif_transpose(image)
+                return upright.convert("RGB")
+        except InputError:
+            raise
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            raise InputError(f"Cannot read the image {path}: {error}.") from None
+
+    def fingerprint(self) -> str:
+        """From names, sizes and change times: reading all of ImageNet would take an hour."""
+        digests = []
+        for start in range(0, len(self), 10_000):
+            files = [Path(path) for path in self.paths[start : start + 10_000]]
+            stats = [(file.parts[-2:], file.stat()) for file in files]
+            digests.append(fingerprint([(name, s.st_size, s.st_mtime_ns) for name, s in stats]))
+        return fingerprint(digests, self.size)
+
+
+Inputs = NDArray[Any] | ImageFiles
+
+
+def join_inputs(parts: Sequence[Inputs]) -> Inputs:
+    files = [part for part in parts if isinstance(part, ImageFiles)]
+    if files:
+        return replace(files[-1], paths=np.concatenate([part.paths for part in files]))
+    return np.concatenate([np.asarray(part) for part in parts])
+
+
+def inputs_fingerprint(inputs: Inputs) -> str:
+    return inputs.fingerprint() if isinstance(inputs, ImageFiles) else fingerprint(inputs)

@@ -1,0 +1,1 @@
+"""Teaching a learner a stream, and scoring it."""

@@ -1,0 +1,151 @@
+"""The learner's contract, as something to run."""
+
+import copy
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from unfading.contract import Array, Learner, checked_predictions, start_afresh
+from unfading.core.hashing import generator
+from unfading.core.state import State
+from unfading.errors import InputError, LearnerError
+from unfading.learners.estimator import as_learner
+from unfading.runtime.isolation import isolated, seed_globals
+from unfading.streams.registry import load
+from unfading.streams.stream import Stream
+
+SEED = 3
+
+
+def check_learner(learner: Any, stream: Stream | None = None) -> list[str]:
+    """Raise a LearnerError that names the first broken rule, or return the rules that hold.
+
+    Without a `stream`, a small one is made for each kind of target that the learner takes.
+    """
+    learner = as_learner(learner)
+    passed = []
+    for each in [stream] if stream else _small_streams(learner):
+        trial = _Trial(learner, each)
+        for rule, check in RULES.items():
+            with isolated():
+                if not check(trial):
+                    raise LearnerError(
+                        f"{learner.name} breaks the rule that {rule} (on {each.name})."
+                    )
+            passed.append(f"{rule} (on {each.name})")
+    return passed
+
+
+def _small_streams(learner: Learner) -> list[Stream]:
+    streams, refusal = [], None
+    for stream in (
+        load("ten-part", tasks=3, train_rows=64, test_rows=32),
+        load("iirc-toy", superclasses=2, children=2, orphans=1, train_rows=60, test_rows=12),
+    ):
+        try:
+            copy.deepcopy(learner).bind(stream.spec("cpu"), SEED)
+            streams.append(stream)
+        except InputError as error:
+            refusal = error
+    if refusal and not streams:
+        raise refusal
+    return streams
+
+
+class _Trial:
+    def __init__(self, learner: Learner, stream: Stream) -> None:
+        self.template, self.stream = learner, stream
+        self.x = stream.x[np.unique(np.concatenate([task.test for task in stream]))[:500]]
+        self.stages = range(len(stream))
+        if stream.labels and learner.privilege == "all_at_once":
+            self.stages = self.stages[-1:]
+
+    def fresh(self) -> Learner:
+        learner = copy.deepcopy(self.template)
+        seed_globals(SEED, "start")
+        start_afresh(learner, self.stream.spec("cpu"), SEED)
+        return learner
+
+    def teach(
+        self, learner: Learner, stages: range, pause: Callable[[float], None] = lambda done: None
+    ) -> Learner:
+        for stage in stages:
+            seed_globals(SEED, "learn", stage)
+            learner.learn(replace(self.stream.lesson(stage, learner.privilege), checkpoint=pause))
+        return learner
+
+    def predict(self, learner: Learner, rows: Array | None = None, stage: int = -1) -> Array:
+        x = self.x[np.arange(len(self.x)) if rows is None else rows]
+        return checked_predictions(learner, x, self.stream.outputs[stage])
+
+    @cached_property
+    def trained(self) -> Learner:
+        return self.teach(self.fresh(), self.stages)
+
+    def ends_the_same(self, learner: Learner) -> bool:
+        return np.array_equal(self.predict(learner), self.predict(self.trained))
+
+
+def _seed_repeats(trial: _Trial) -> bool:
+    first, second = (trial.teach(trial.fresh(), trial.stages) for _ in range(2))
+    return np.array_equal(trial.predict(first), trial.predict(second))
+
+
+def _state_continues(trial: _Trial) -> bool:
+    for done in {len(trial.stages) // 2, len(trial.stages)}:
+        first = trial.teach(trial.fresh(), trial.stages[:done])
+        state = first.state()
+        trial.teach(first, trial.stages[done:])  # this must not reach the saved state
+        if not trial.ends_the_same(trial.teach(_restored(trial, state), trial.stages[done:])):
+            return False
+    return True
+
+
+def _resumes_within_a_task(trial: _Trial) -> bool:
+    learner = trial.teach(trial.fresh(), trial.stages[:-1])
+    states: list[State] = []
+    trial.teach(
+        learner, trial.stages[-1:], lambda done: states.extend([] if states else [learner.state()])
+    )
+    return all(
+        trial.ends_the_same(trial.teach(_restored(trial, s), trial.stages[-1:])) for s in states
+    )
+
+
+def _restored(trial: _Trial, state: State) -> Learner:
+    learner = trial.fresh()
+    learner.restore(State(state.arrays, json.loads(json.dumps(state.values))))
+    return learner
+
+
+def _predict_changes_nothing(trial: _Trial) -> bool:
+    learner = trial.fresh()
+    for stage in trial.stages:
+        before = trial.teach(learner, range(stage, stage + 1)).state().fingerprint()
+        trial.predict(learner, stage=stage)
+        if learner.state().fingerprint() != before:
+            return False
+    return trial.ends_the_same(learner)
+
+
+def _rows_are_independent(trial: _Trial) -> bool:
+    together = trial.predict(trial.trained)
+    order = generator(SEED, "row order").permutation(len(together))
+    groups = [rows for rows in np.split(order, [1, 3, len(order) // 2 + 3]) if len(rows)]
+    apart = np.concatenate([trial.predict(trial.trained, rows) for rows in groups])
+    if together.dtype == bool:  # rounding can tip a label that lies on its threshold
+        return bool((apart != together[order]).any(axis=1).mean() <= 0.005)
+    return np.allclose(apart, together[order], rtol=1e-4, atol=1e-4 * np.abs(together).max())
+
+
+RULES = {
+    "a seed repeats": _seed_repeats,
+    "predict changes nothing": _predict_changes_nothing,
+    "predict ignores row order and grouping": _rows_are_independent,
+    "saved state continues identically": _state_continues,
+    "state saved within a task continues identically": _resumes_within_a_task,
+}

@@ -1,0 +1,1 @@
+"""Predictions in files: writing ours, and scoring anyone's."""

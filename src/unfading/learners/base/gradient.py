@@ -1,0 +1,145 @@
+"""What all gradient methods share. A method adds `prepare`, `plan` and `consolidate`."""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from unfading.contract import Array, Learner, Lesson, Spec
+from unfading.core.hashing import generator
+from unfading.core.inputs import Inputs
+from unfading.metrics.scores import row_scores
+from unfading.runtime.devices import computing_in
+from unfading.runtime.isolation import seed_globals
+from unfading.training.loop import takes_fused, train, warm_up
+from unfading.training.model import Model
+from unfading.training.plan import Plan, Rows, Session, Tensors
+from unfading.training.recipes import RECIPES, Recipe
+from unfading.training.scaling import Scaler
+
+
+class GradientLearner(Learner):
+    """Trains a recipe's network on each task's plan."""
+
+    class Settings(Recipe):
+        pass
+
+    # Where the method departs from a stream's recipe, by the recipe's name; "*" for all.
+    recipes: ClassVar[dict[str, dict[str, Any]]] = {}
+    # True if its plans set `loss` or `transform`, which the fused trainer cannot run.
+    custom_step: ClassVar[bool] = False
+    # True to keep the weights from before each task, for `teacher()`.
+    distils: ClassVar[bool] = False
+
+    def defaults(self, spec: Spec) -> dict[str, Any]:
+        family = spec.recipe.removesuffix("-classes")
+        defaults = RECIPES[spec.recipe] | self.recipes.get("*", {}) | self.recipes.get(family, {})
+        if self.settings.model_fields_set & {"steps", "epochs"}:
+            return {key: value for key, value in defaults.items() if key not in ("steps", "epochs")}
+        return defaults
+
+    def check(self, spec: Spec) -> None:
+        super().check(spec)
+        takes_fused(Model(self.settings, spec, 0), self.custom_step)
+
+    def start(self, spec: Spec, seed: int) -> None:
+        super().start(spec, seed)
+        self.model = Model(self.settings, spec, seed)
+        self.session = Session()
+        self.x_scaler, self.y_scaler = Scaler(), Scaler()
+        self.teacher_weights: Tensors | None = None
+        self.trainers: list[str] = []
+        self.steps = self.stored_rows = 0
+        warm_up(self.model, self.custom_step)
+
+    def prepare(self, lesson: Lesson) -> None:
+        """Once before each task, while the model is still the previous task's."""
+        if self.spec.target == "labels" and lesson.new_outputs:
+            seed_globals(self.seed, "head", self.session.task)
+            self.model.growing_head.grow(len(lesson.new_outputs))
+
+    def plan(self, lesson: Lesson) -> Plan:
+        """How to train on this task. A resumed run asks again, so it must change no state."""
+        return Plan(Rows(lesson.x, lesson.y))
+
+    def consolidate(self, lesson: Lesson) -> None:
+        """Once after each task."""
+
+    def learn(self, lesson: Lesson) -> None:
+        with computing_in(self.model.precision):
+            self._learn(self._scaled(lesson))
+
+    def _learn(self, lesson: Lesson) -> None:
+        is_resumed = self.session.round > 0
+        if not is_resumed:
+            if self.distils and self.session.task > 0:
+                self.teacher_weights = self.model.weights()
+            self.prepare(lesson)
+        plan, validate = self.plan(lesson), self._validation(lesson)
+        trainer = train(self.model, plan, self.session, self.seed, validate, lesson.checkpoint)
+        self.trainers = sorted({*self.trainers, trainer})
+        self.steps += self.session.steps
+        self.teacher_weights = None
+        self.consolidate(lesson)
+        self.session = self.session.next_task(self.settings)
+
+    def predict(self, x: Inputs) -> Array:
+        if self.spec.target == "labels" and not self.model.growing_head.outputs:
+            return np.zeros((len(x), 0), dtype=bool)
+        outputs = self.model.infer(self.x_scaler.apply(x)).numpy()
+        if self.spec.target == "values":
+            return self.y_scaler.undo(outputs.astype(np.float64))
+        # A threshold would turn NaN into "no labels", and hide the divergence.
+        return self.decide(outputs) if np.isfinite(outputs).all() else outputs
+
+    def decide(self, logits: Array) -> Array:
+        if self.settings.decision == "top":
+            return np.asarray(np.arange(logits.shape[1]) == logits.argmax(axis=1)[:, None])
+        return logits > 0
+
+    def teacher(self) -> Model | None:
+        """The previous task's model, frozen. There is none during the first task."""
+        if self.teacher_weights is None:
+            return None
+        teacher = Model(self.settings, self.spec, self.seed)
+        teacher.load_state_dict(self.teacher_weights)
+        return teacher.eval().requires_grad_(False)
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        return generator(self.seed, purpose, self.session.task)
+
+    def taught(self, lesson: Lesson) -> torch.Tensor:
+        """The outputs that this task gives targets for."""
+        outputs = np.arange(lesson.y.shape[1])
+        if self.spec.target == "labels":
+            outputs = outputs[lesson.y.any(axis=0)]
+        return torch.tensor(outputs, device=self.model.device)
+
+    def provenance(self) -> dict[str, str]:
+        device, trainer = self.model.device.type, "+".join(self.trainers)
+        return {"device": device, "trainer": trainer, "precision": self.model.precision}
+
+    def _scaled(self, lesson: Lesson) -> Lesson:
+        y, y_val = (a[:, None] if a.ndim == 1 else a for a in (lesson.y, lesson.y_val))
+        if self.settings.standardize and self.session.task == 0:
+            self.x_scaler.fit(lesson.x)
+            if self.spec.target == "values":
+                self.y_scaler.fit(y)
+        x, x_val = self.x_scaler.apply(lesson.x), self.x_scaler.apply(lesson.x_val)
+        y, y_val = (np.asarray(self.y_scaler.apply(targets)) for targets in (y, y_val))
+        return replace(lesson, x=x, y=y, x_val=x_val, y_val=y_val)
+
+    def _validation(self, lesson: Lesson) -> Any:
+        def score() -> float:
+            outputs = self.model.infer(lesson.x_val).numpy()
+            if self.spec.target == "values":
+                return -float(np.mean((outputs - lesson.y_val) ** 2))
+            return float(row_scores(lesson.y_val, self.decide(outputs))["pw_js"].mean())
+
+        if self.settings.schedule != "plateau" and self.settings.keep_epoch != "best":
+            return None
+        if not len(lesson.y_val):
+            self.warn("Without validation rows, schedule=plateau and keep_epoch=best do nothing.")
+            return None
+        return score

@@ -1,0 +1,116 @@
+"""Stored rows, and the base of the methods that keep some."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from pydantic import NonNegativeInt, model_validator
+
+from unfading.contract import Array, Lesson, Spec
+from unfading.core.hashing import generator
+from unfading.core.inputs import Inputs, join_inputs
+from unfading.core.state import Stateful
+from unfading.errors import InputError
+from unfading.learners.base.gradient import GradientLearner
+from unfading.training.plan import Rows
+from unfading.training.recipes import Recipe
+
+
+class Memory(Stateful):
+    """Each row has a group (its class, or 0) and a rank. The highest ranks are dropped first.
+
+    With random ranks that is a reservoir: every row seen so far is as likely to stay.
+    """
+
+    def __init__(self) -> None:
+        self.x: Inputs | None = None
+        self.columns: dict[str, Array] = {}
+
+    def __len__(self) -> int:
+        return 0 if self.x is None else len(self.x)
+
+    def rows(self, lesson: Lesson) -> Rows | None:
+        """With targets as wide as the lesson's: a row keeps the labels it was stored with."""
+        if self.x is None or not len(self):
+            return None
+        return Rows(self.x, widened(self.columns["y"], lesson.y.shape[1]))
+
+    def add(self, x: Inputs, **columns: Array) -> None:
+        self.x = x if self.x is None else join_inputs([self.x, x])
+        for name, new in columns.items():
+            old = self.columns.get(name, new[:0])
+            old = widened(old, new.shape[1]) if new.ndim == 2 else old
+            self.columns[name] = np.concatenate([old, new])
+
+    def trim(self, most: int) -> None:
+        """Keep the lowest ranks of each group."""
+        group = self.columns["group"]
+        order = np.lexsort((self.columns["rank"], group))
+        place = np.arange(len(order)) - np.searchsorted(group[order], group[order])
+        kept = np.sort(order[place < most])
+        assert self.x is not None
+        self.x = self.x[kept]
+        self.columns = {name: column[kept] for name, column in self.columns.items()}
+
+
+def widened(matrix: Array, width: int) -> Array:
+    missing = width - matrix.shape[1]
+    return np.pad(matrix, ((0, 0), (0, missing))) if missing else matrix
+
+
+class MemorySettings(Recipe):
+    keep: NonNegativeInt | None = None
+    total: NonNegativeInt | None = None
+
+    @model_validator(mode="after")
+    def _has_one_budget(self) -> Self:
+        if self.keep is not None and self.total is not None:
+            raise ValueError("give either keep or total")
+        return self
+
+
+class MemoryLearner(GradientLearner):
+    """Keeps `keep` rows of each task (on labels, of each class in it), or `total` in all."""
+
+    class Settings(MemorySettings):
+        pass
+
+    def defaults(self, spec: Spec) -> dict[str, Any]:
+        published = 20 if spec.target == "labels" else 32
+        return super().defaults(spec) | ({"keep": published} if self.settings.total is None else {})
+
+    def check(self, spec: Spec) -> None:
+        super().check(spec)
+        if self.settings.keep is None and self.settings.total is None:
+            raise InputError(f"{self.name} needs a number for keep or for total.")
+
+    def start(self, spec: Spec, seed: int) -> None:
+        super().start(spec, seed)
+        self.memory = Memory()
+
+    def choose(self, lesson: Lesson, pool: Array, most: int, group: int) -> tuple[Array, Array]:
+        """Up to `most` rows of `pool`, with their ranks."""
+        ranks = generator(self.seed, "memory", self.session.task, group).random(len(pool))
+        chosen = np.argsort(ranks)[:most]
+        return pool[chosen], ranks[chosen]
+
+    def remember(self, x: Inputs) -> dict[str, Array]:
+        """More columns to store beside these rows."""
+        return {}
+
+    def consolidate(self, lesson: Lesson) -> None:
+        by_class = self.spec.target == "labels"
+        members = lesson.y if by_class else np.ones((len(lesson.y), 1), dtype=bool)
+        total = self.settings.total
+        most = self.settings.keep if total is None else math.ceil(total / members.shape[1])
+        groups = np.flatnonzero(members.any(axis=0)).tolist()
+        if not most or not groups:
+            return
+        picks = [self.choose(lesson, np.flatnonzero(members[:, g]), most, g) for g in groups]
+        rows, rank = (np.concatenate(parts) for parts in zip(*picks, strict=True))
+        group = np.repeat(groups, [len(chosen) for chosen, _ in picks])
+        x = lesson.x[rows]
+        self.memory.add(x, y=lesson.y[rows], group=group, rank=rank, **self.remember(x))
+        if total is not None:
+            self.memory.trim(most)
+        self.stored_rows = len(self.memory)

@@ -1,0 +1,36 @@
+"""The base of the methods that tie important weights to their old values."""
+
+import numpy as np
+
+from unfading.contract import Lesson, Spec
+from unfading.learners.base.gradient import GradientLearner
+from unfading.training.plan import Penalty, Plan, Rows, Tensors
+
+
+class PenaltyLearner(GradientLearner):
+    """Adds ½·strength·Σ importance·(θ − θ*)² for each finished task."""
+
+    def start(self, spec: Spec, seed: int) -> None:
+        super().start(spec, seed)
+        self.penalty = Penalty()
+
+    def importance(self, lesson: Lesson) -> Tensors:
+        raise NotImplementedError
+
+    def plan(self, lesson: Lesson) -> Plan:
+        weights = self.penalty.weight.values()
+        if weights and not any(weight.any() for weight in weights):
+            self.warn(f"The penalty of {self.name} is zero everywhere, so it trains as naive does.")
+        return Plan(Rows(lesson.x, lesson.y), penalty=self.penalty)
+
+    def consolidate(self, lesson: Lesson) -> None:
+        strength = self.settings.strength
+        weight = {name: strength * value for name, value in self.importance(lesson).items()}
+        self.penalty.add(weight, dict(self.model.trainable()))
+
+    def sample(self, lesson: Lesson) -> Rows:
+        """At most `importance_rows` of the task's rows."""
+        rows = np.sort(
+            self.rng("importance").permutation(len(lesson.y))[: self.settings.importance_rows]
+        )
+        return Rows(lesson.x[rows], lesson.y[rows])

@@ -1,0 +1,1 @@
+"""A user's model, kept up to date."""

@@ -1,0 +1,1 @@
+"""Image data sets to files or pixels."""

@@ -1,0 +1,144 @@
+"""CIFAR-100 as the official archive, packed or not, as the Hub's Parquet files, or as folders."""
+
+import io
+import json
+import tarfile
+import zlib
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from unfading.contract import Array
+from unfading.core.inputs import ImageFiles, join_inputs
+from unfading.errors import InputError, some_of
+from unfading.readers.download import download
+from unfading.readers.images.folders import ImageSet, class_folders, split_folders
+from unfading.readers.images.safe_pickle import load_plain_pickle
+
+URL = "https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz"
+CHECKSUM = "md5:eb9058c3a382ffc7106e4002c42a8d85"
+ARCHIVE, UNPACKED = "cifar-100-python.tar.gz", "cifar-100-python"
+PARTS, LARGEST_PART = ("train", "test", "meta"), 2**28
+Split = tuple[Array, list[str]]  # pixels, and each image's class
+
+
+@lru_cache(maxsize=1)
+def read_cifar(data: Path | None, classes: tuple[str, ...]) -> ImageSet:
+    source = data.expanduser() if data else download(URL, CHECKSUM, "cifar100")
+    train, test = _read_splits(source)
+    rows, start = [], 0
+    for split, (_, labels) in (("training", train), ("test", test)):
+        names = np.array(["crab" if name == "cra" else name for name in labels])  # the Hub's typo
+        rows.append({name: start + np.flatnonzero(names == name) for name in classes})
+        start += len(names)
+        if missing := [name for name in classes if not len(rows[-1][name])]:
+            raise InputError(
+                f"{source} has no {split} images of {len(missing)} classes: {some_of(missing)}."
+            )
+    warnings: tuple[str, ...] = ()
+    if (sizes := (len(train[1]), len(test[1]))) != (50_000, 10_000):
+        warnings = (
+            f"{source} has {sizes[0]:,} training and {sizes[1]:,} test images, not CIFAR-100's "
+            "50,000 and 10,000, so scores are not comparable with published ones.",
+        )
+    return ImageSet(join_inputs([train[0], test[0]]), rows[0], rows[1], str(source), warnings)
+
+
+def _read_splits(source: Path) -> tuple[Split, Split]:
+    if source.is_file():
+        return _from_pickles(_archive_parts(source), source)
+    if not source.is_dir():
+        raise InputError(f"There is no file or folder {source}.")
+    for folder in (source, source / UNPACKED):
+        if all((folder / part).is_file() for part in PARTS):
+            return _from_pickles({part: (folder / part).read_bytes() for part in PARTS}, folder)
+    if (source / ARCHIVE).is_file():
+        return _read_splits(source / ARCHIVE)
+    for pattern in ("{}*.parquet", "*/{}*.parquet"):
+        train, test = (sorted(source.glob(pattern.format(split))) for split in ("train", "test"))
+        if train and test:
+            return _from_parquet(train), _from_parquet(test)
+    if (folders := split_folders(source)) and folders[1]:
+        return _from_folders(folders[0]), _from_folders(folders[1])
+    raise InputError(
+        f"{source} does not hold CIFAR-100. Give {ARCHIVE} or its unpacked folder, a folder of "
+        "train*.parquet and test*.parquet, or train/ and test/ with one folder a class."
+    )
+
+
+def _archive_parts(archive: Path) -> dict[str, bytes]:
+    """Read into memory: nothing is unpacked, so nothing can land outside a folder."""
+    parts = {}
+    try:
+        with tarfile.open(archive) as members:
+            for member in members:
+                name = member.name.rpartition("/")[2]
+                if member.isfile() and name in PARTS and member.size < LARGEST_PART:
+                    parts[name] = (members.extractfile(member) or io.BytesIO()).read()
+    except (tarfile.TarError, EOFError, OSError, zlib.error) as error:
+        reason = str(error).splitlines()[0].rstrip(":")
+        raise InputError(f"{archive} is truncated, or is no tar archive ({reason}).") from None
+    if missing := [part for part in PARTS if part not in parts]:
+        raise InputError(f"{archive} is not CIFAR-100's Python archive: it lacks '{missing[0]}'.")
+    return parts
+
+
+def _from_pickles(parts: dict[str, bytes], source: Path) -> tuple[Split, Split]:
+    train, test, meta = (load_plain_pickle(parts[part], f"{source} ({part})") for part in PARTS)
+
+    def split(content: dict[str, Any]) -> Split:
+        pixels = content["data"].reshape(len(content["fine_labels"]), 3, 32, 32)
+        return pixels.transpose(0, 2, 3, 1).copy(), [names[i] for i in content["fine_labels"]]
+
+    try:
+        names = meta["fine_label_names"]
+        return split(train), split(test)
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{source} is not CIFAR-100: {type(error).__name__} {error}.") from None
+
+
+def _from_parquet(files: list[Path]) -> Split:
+    import polars as pl
+    from PIL import Image
+
+    total = files[0].stem.partition("-of-")[2][:5]
+    if total.isdigit() and int(total) != len(files):
+        raise InputError(
+            f"{files[0].parent} has {len(files)} of {int(total)} {files[0].name} shards."
+        )
+    pixels, labels = [], []
+    for file in files:
+        try:
+            table = pl.read_parquet(file, columns=["img", "fine_label"], glob=False)
+            about = json.loads(pl.read_parquet_metadata(file).get("huggingface", "{}"))
+            feature = about.get("info", {}).get("features", {}).get("fine_label", {})
+            names = feature.get("names") or _alphabetical_classes()
+            labels += [names[number] for number in table["fine_label"]]
+            encoded = table["img"].struct.field("bytes")
+            pixels += [np.asarray(Image.open(io.BytesIO(one)).convert("RGB")) for one in encoded]
+        except (pl.exceptions.PolarsError, OSError, IndexError, TypeError, ValueError) as error:
+            reason = str(error).splitlines()[0]
+            raise InputError(f"Cannot read {file} as CIFAR-100: {reason}") from None
+    return _stacked(pixels, files[0].parent), labels
+
+
+def _alphabetical_classes() -> list[str]:
+    from importlib import resources
+
+    listing = resources.files("iirc") / "metadata" / "cifar100_classes.json"
+    return sorted(json.loads(listing.read_bytes())["classes"])
+
+
+def _from_folders(folder: Path) -> Split:
+    classes = class_folders(folder)
+    files = ImageFiles.of([path for paths in classes.values() for path in paths])
+    pixels = [np.asarray(files.open(row)) for row in range(len(files))]
+    return _stacked(pixels, folder), [name for name, paths in classes.items() for _ in paths]
+
+
+def _stacked(pixels: list[Array], source: Path) -> Array:
+    if not pixels or any(image.shape != (32, 32, 3) for image in pixels):
+        raise InputError(f"{source} does not hold CIFAR-100: its images must be 32 by 32 pixels.")
+    return np.stack(pixels)

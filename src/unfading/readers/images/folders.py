@@ -1,0 +1,89 @@
+"""Images in one folder a class."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from unfading.contract import Array
+from unfading.core.inputs import ImageFiles, Inputs, inputs_fingerprint
+from unfading.core.text import canonical, natural_key
+from unfading.errors import InputError
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+TEST_FOLDERS = ("test", "val", "valid", "validation")
+FilesByClass = dict[str, list[str]]
+
+
+@dataclass(frozen=True, eq=False)
+class ImageSet:
+    """Images, and for each class its rows in source order."""
+
+    x: Inputs
+    train: dict[str, Array]
+    test: dict[str, Array]
+    source: str
+    warnings: tuple[str, ...] = ()
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return inputs_fingerprint(self.x)
+
+    @classmethod
+    def of_files(
+        cls, train: FilesByClass, test: FilesByClass, source: str, as_reference: bool = False
+    ) -> "ImageSet":
+        paths: list[str] = []
+        rows: tuple[dict[str, Array], ...] = ({}, {})
+        for split, numbers in zip((train, test), rows, strict=True):
+            for name, files in split.items():
+                numbers[name] = np.arange(len(paths), len(paths) + len(files))
+                paths += files
+        return cls(ImageFiles.of(paths, as_reference=as_reference), rows[0], rows[1], source)
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith((".", "__MACOSX", "~$"))
+
+
+def images_in(folder: Path, nested: bool = True) -> list[str]:
+    """Sorted as text, so `_10` comes before `_2`."""
+    found = []
+    try:
+        entries = sorted(os.scandir(folder.absolute()), key=lambda entry: entry.name)
+    except OSError as error:
+        raise InputError(f"Cannot read the folder {folder}: {error.strerror}.") from None
+    for entry in (entry for entry in entries if not is_hidden(entry.name)):
+        if entry.is_dir():
+            found += images_in(Path(entry.path)) if nested and not entry.is_symlink() else []
+        elif entry.name.lower().endswith(IMAGE_SUFFIXES):
+            found.append(entry.path)
+    return found
+
+
+def subfolders(folder: Path) -> dict[str, Path]:
+    found = [each for each in folder.iterdir() if each.is_dir() and not is_hidden(each.name)]
+    return {each.name: each for each in sorted(found, key=lambda each: natural_key(each.name))}
+
+
+def class_folders(folder: Path) -> FilesByClass:
+    classes: FilesByClass = {}
+    for name, path in subfolders(folder).items():
+        classes.setdefault(canonical(name), []).extend(images_in(path))
+    return {name: files for name, files in classes.items() if files}
+
+
+def split_folders(folder: Path) -> tuple[Path, Path | None] | None:
+    """The `train` folder and the test folder beside it, in any letter case."""
+    inside = {name.lower(): path for name, path in subfolders(folder).items()}
+    if "train" not in inside:
+        return None
+    return inside["train"], next((inside[name] for name in TEST_FOLDERS if name in inside), None)
+
+
+def holds_images(folder: Path) -> bool:
+    """True for class folders, with or without train/ and test/ above them."""
+    inner = subfolders((split_folders(folder) or (folder,))[0])
+    return any(images_in(each) for each in inner.values())

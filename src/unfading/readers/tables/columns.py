@@ -1,0 +1,245 @@
+"""What kind each column is, and its values, read across all the sheets of a table."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from unfading.contract import Array
+from unfading.errors import InputError
+from unfading.readers.tables import spellings
+from unfading.readers.tables.grid import Dialect, Sheet
+
+Kind = Literal["number", "date", "time", "text", "empty"]
+Readings = dict[str, pl.Series]  # one column's values under each convention
+SAMPLE_ROWS = 2000
+_WHAT: dict[Kind, str] = {"number": "a number", "date": "a date", "time": "a time of day"}
+
+
+class Table:
+    """Sheets one below the other. Each may be written in a dialect of its own."""
+
+    def __init__(
+        self, sheets: Sequence[Sheet], dialect: Dialect, habits: dict[str, str] | None = None
+    ):
+        """`habits` are conventions seen in earlier files, which settle an ambiguous one."""
+        self.sheets, self.dialect, self.habits = list(sheets), dialect, dict(habits or {})
+        self.starts = np.cumsum([0, *(sheet.frame.height for sheet in sheets)])
+        self.rows = int(self.starts[-1])
+        self.names = list(sheets[0].frame.columns)
+        self.kind = cache(self._kind)
+
+    def find(self, column: str) -> str | None:
+        return self.sheets[0].find(column)
+
+    def require(self, column: str) -> str:
+        return self.sheets[0].require(column)
+
+    def where(self, row: int, column: str) -> str:
+        number = int(np.searchsorted(self.starts, row, side="right")) - 1
+        return self.sheets[number].where(row - self.starts[number], column)
+
+    def _kind(self, column: str) -> Kind:
+        """The kind of most cells, so that a stray word is an error and not a new category."""
+        votes: Counter[Kind] = Counter()
+        filled = 0
+        for sheet in self.sheets:
+            cells = sheet.frame[sheet.require(column)].drop_nulls()
+            if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
+                raise InputError(
+                    f"{sheet.name}: the column '{column}' holds {cells.dtype}. Add --drop {column}."
+                )
+            if kind := _stored_kind(cells):
+                size = min(len(cells.drop_nans() if cells.dtype.is_float() else cells), SAMPLE_ROWS)
+                votes[kind], filled = votes[kind] + size, filled + size
+                continue
+            sample = cells.gather_every(len(cells) // SAMPLE_ROWS + 1)
+            if self.dialect.missing or not _all_plain_numbers(sample):
+                sample = self._cleaned(sample).drop_nulls()
+            sample = sample if len(sample) else self._cleaned(cells).drop_nulls().head(SAMPLE_ROWS)
+            votes.update(_votes(sample))
+            filled += len(sample)
+        if not filled:
+            return "empty"
+        best = max(_WHAT, key=lambda kind: votes[kind])
+        return best if 2 * votes[best] >= filled else "text"
+
+    def texts(self, column: str, keep: tuple[str, ...] = ()) -> pl.Series:
+        """Null where missing. The spellings in `keep` are names here, not signs of a gap."""
+        parts = []
+        for sheet in self.sheets:
+            cells = sheet.frame[sheet.require(column)]
+            if cells.dtype.is_nested():
+                raise InputError(
+                    f"{sheet.name}: the column '{column}' holds {cells.dtype}, not text."
+                )
+            text = self._cleaned(cells, keep).str.replace(r"^(-?\d+)\.0+$", "${1}")
+            text = text.str.normalize("NFC").str.replace_all("\xa0", " ")  # as `canonical` does
+            parts.append(
+                text.replace(
+                    {w.title(): w for w in ("true", "false")} | {"TRUE": "true", "FALSE": "false"}
+                )
+            )
+        return pl.concat(parts)
+
+    def values(self, column: str, kind: Kind = "number") -> Array:
+        """Numbers, days since 1970 or hours since midnight. NaN where missing."""
+        parts = [self._values(sheet, sheet.require(column), kind) for sheet in self.sheets]
+        values = np.concatenate([part.to_numpy() for part in parts])
+        if kind == "number" and self.dialect.missing:
+            signs = (
+                pl.Series(self.dialect.missing).str.replace(",", ".").cast(pl.Float64, strict=False)
+            )
+            values[np.isin(values, signs.drop_nulls().to_numpy())] = np.nan
+        if (too_large := np.abs(values) > 1e30).any():
+            row = int(too_large.argmax())
+            raise InputError(
+                f"{self.where(row, column)}: {values[row]} is not finite, or is beyond 1e30."
+            )
+        return values
+
+    def _cleaned(self, cells: pl.Series, keep: tuple[str, ...] = ()) -> pl.Series:
+        text = cells.cast(pl.String).str.strip_chars()
+        signs = {*spellings.MISSING} - {*keep} | {
+            sign.strip().lower() for sign in self.dialect.missing
+        }
+        return pl.select(
+            pl.when(~text.str.to_lowercase().is_in(list(signs))).then(text)
+        ).to_series()
+
+    def _values(self, sheet: Sheet, column: str, kind: Kind) -> pl.Series:
+        cells = sheet.frame[column]
+        if _stored_kind(cells) == kind:
+            return _stored_values(cells)
+        if kind == "number" and self._takes_points(sheet, cells):
+            direct = cells.cast(pl.Float64, strict=False)
+            rest = cells.filter(direct.is_null())
+            if rest.is_empty() or self._cleaned(rest).is_null().all():
+                return direct
+        cells = self._cleaned(cells)
+        if kind == "time":
+            values = spellings.hours(cells)
+        elif kind == "date":
+            values = self._settle(sheet, column, cells, "dates", _date_readings)
+        else:
+            values = self._settle(sheet, column, cells, "decimal", _number_readings)
+        if len(unread := (values.is_null() & cells.is_not_null()).arg_true()):
+            word, more = (
+                cells[unread[0]],
+                f" (nor are {len(unread) - 1} more cells)" * (len(unread) > 1),
+            )
+            raise InputError(
+                f"{sheet.where(unread[0], column)}: '{word:.60}' is not {_WHAT[kind]}{more}. "
+                "Mend it, "
+                "or give it to --missing if it marks a gap. --categories reads a column as text."
+            )
+        return values
+
+    def _takes_points(self, sheet: Sheet, cells: pl.Series) -> bool:
+        """Whether a column that reads as plain numbers can only mean them."""
+        if cells.dtype != pl.String or self.dialect.decimal:
+            return cells.dtype == pl.String and self.dialect.decimal == "point"
+        if cells.head(100).str.contains(r"\.(\d{0,2}|\d{4,})$|\d{4}\.|^-?0?\.\d").any():
+            return True
+        return not cells.str.contains(".", literal=True).any()
+
+    def _settle(
+        self,
+        sheet: Sheet,
+        column: str,
+        cells: pl.Series,
+        flag: str,
+        read: Callable[[pl.Series], Readings],
+    ) -> pl.Series:
+        """Choose between two conventions: by the flag, the column, or the rest of the table."""
+        readings = read(cells)
+        if chosen := getattr(self.dialect, flag):
+            return readings[chosen]
+        if chosen := _better(readings):
+            self.habits[flag] = chosen
+            return readings[chosen]
+        first, second = readings.values()
+        if not len(differing := first.ne_missing(second).arg_true()):
+            return first
+        chosen = self._custom(sheet, flag, read)
+        if chosen is None and flag == "decimal" and not cells.str.contains(",").any():
+            chosen = "point" if sheet.notes.get("separator") != ";" else None
+        if chosen := chosen or self.habits.get(flag):
+            return readings[chosen]
+        ways = " or ".join(f"--{flag} {way}" for way in readings)
+        raise InputError(
+            f"{sheet.where(differing[0], column)}: '{cells[differing[0]]}' can be read in two "
+            "ways, "
+            f"and nothing in the data says which. Add {ways}."
+        )
+
+    def _custom(self, sheet: Sheet, flag: str, read: Callable[[pl.Series], Readings]) -> str | None:
+        """What the other columns show, or else the other sheets of the same sort."""
+        alike = [s for s in self.sheets if s.notes.get("separator") == sheet.notes.get("separator")]
+        for sheets in ([sheet], alike):
+            shown = set()
+            for cells in (c for each in sheets for c in each.frame if c.dtype == pl.String):
+                sample = self._cleaned(
+                    cells.gather_every(len(cells) // SAMPLE_ROWS + 1)
+                ).drop_nulls()
+                readings = read(sample)
+                if (better := _better(readings)) and readings[better].count() > len(sample) / 2:
+                    shown.add(better)
+            if len(shown) == 1:
+                return shown.pop()
+        return None
+
+
+def _better(readings: Readings) -> str | None:
+    counts = {way: values.count() for way, values in readings.items()}
+    return max(counts, key=lambda way: counts[way]) if len(set(counts.values())) > 1 else None
+
+
+def _number_readings(cells: pl.Series) -> Readings:
+    return {way: spellings.numbers(cells, way) for way in ("point", "comma")}
+
+
+def _date_readings(cells: pl.Series) -> Readings:
+    return {way: spellings.days(cells, way) for way in ("day-first", "month-first")}
+
+
+def _all_plain_numbers(cells: pl.Series) -> bool:
+    if cells.dtype != pl.String:
+        return False
+    return bool(np.isfinite(cells.cast(pl.Float64, strict=False).to_numpy()).all())
+
+
+def _votes(sample: pl.Series) -> dict[Kind, int]:
+    if _all_plain_numbers(sample):
+        return {"number": len(sample)}
+    is_number = pl.select(pl.coalesce(*_number_readings(sample).values())).to_series().is_not_null()
+    rest = sample.filter(~is_number & sample.str.contains(r"\d"))
+    if not len(rest):
+        return {"number": int(is_number.sum())}
+    dates = max(values.count() for values in _date_readings(rest).values())
+    times = spellings.hours(rest).count()
+    is_excel_time = rest.str.starts_with("1899-12-3").all()
+    return {"number": int(is_number.sum()), "date": 0 if is_excel_time else dates, "time": times}
+
+
+def _stored_kind(cells: pl.Series) -> Kind | None:
+    if cells.dtype.is_numeric() or cells.dtype == pl.Duration:
+        return "number"
+    if cells.dtype in (pl.Date, pl.Datetime):
+        return "date"
+    return "time" if cells.dtype == pl.Time else None
+
+
+def _stored_values(cells: pl.Series) -> pl.Series:
+    if cells.dtype == pl.Time:
+        return cells.cast(pl.Int64) // 10**9 / 3600
+    if cells.dtype == pl.Duration:
+        return cells.dt.total_milliseconds() / 1000
+    if cells.dtype.is_numeric():
+        return cells.cast(pl.Float64)
+    moments = cells.dt.replace_time_zone(None) if cells.dtype == pl.Datetime else cells
+    seconds = moments.dt.epoch("s")
+    return seconds // 86400 + seconds % 86400 / 86400

@@ -1,0 +1,241 @@
+"""Any supported file, folder or frame as sheets of cells."""
+
+import gzip
+import io
+import json
+import zlib
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from unfading.core.limits import check_limit, check_memory
+from unfading.core.text import natural_key
+from unfading.errors import InputError, unknown_name
+from unfading.readers.images.folders import is_hidden
+from unfading.readers.tables.delimited import as_utf8, read_delimited
+from unfading.readers.tables.grid import HEAD_ROWS, Dialect, Sheet, find_header, from_grid
+from unfading.readers.tables.spellings import month_in
+
+DELIMITED, EXCEL = (".csv", ".tsv", ".tab"), (".xlsx", ".xlsm", ".xls", ".ods")
+JSON_LINES, PARQUET = (".jsonl", ".ndjson"), (".parquet", ".pq")
+_POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, ValueError, OSError)
+
+
+def table_files(folder: Path) -> list[Path]:
+    """In natural order, so 2 comes before 10; or by the calendar if all name a month."""
+    visible = [path for path in folder.iterdir() if path.is_file() and not is_hidden(path.name)]
+    files = [
+        path for path in visible if _suffix(path.name) in DELIMITED + EXCEL + JSON_LINES + PARQUET
+    ]
+    if not files:
+        raise InputError(
+            f"{folder} holds no CSV, TSV, Parquet, JSON Lines or Excel files, and no images."
+        )
+    files.sort(key=lambda path: (natural_key(path.name), path.name))
+    months = {path: month_in(path.name) for path in files}
+    return sorted(files, key=lambda path: months[path] or ()) if all(months.values()) else files
+
+
+def _suffix(name: str) -> str:
+    return Path(name.lower().removesuffix(".gz")).suffix
+
+
+def read_sheet(source: Any, dialect: Dialect, name: str = "the table") -> Sheet:
+    """A path, a pandas or Polars frame, a Hugging Face data set, or a dictionary of columns."""
+    if not isinstance(source, str | Path):
+        return _typed(name, _as_polars(source), first_line=0)
+    name = str(source)
+    if "://" in name:
+        return _remote(name)
+    content, suffix = _content(Path(name).expanduser()), _suffix(name)
+    if content.startswith(b"PAR1") or suffix in PARQUET:
+        return _guarded(name, "Parquet", lambda: _parquet(name, content))
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) or suffix in (".xlsx", ".xlsm"):
+        return _excel(name, content, dialect)
+    if suffix in (*JSON_LINES, ".json"):
+        text = as_utf8(name, content, dialect.encoding)[0].rstrip()
+        return _guarded(name, "JSON Lines", lambda: _json_rows(name, text))
+    return read_delimited(name, content, dialect)
+
+
+def _content(path: Path) -> bytes:
+    try:
+        check_memory(4 * path.stat().st_size, f"Reading {path}")
+        content = path.read_bytes()
+        if content.startswith(b"\x1f\x8b"):
+            with gzip.open(io.BytesIO(content)) as packed:
+                chunks = []
+                while chunk := packed.read(2**26):
+                    chunks.append(chunk)
+                    check_memory(4 * 2**26 * len(chunks), f"Unpacking {path}")
+            content = b"".join(chunks)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(
+            f"Cannot read {path}: {getattr(error, 'strerror', None) or error}."
+        ) from None
+    if not content or content.isspace():
+        raise InputError(f"{path} is empty.")
+    return content
+
+
+def _parquet(name: str, content: bytes) -> pl.DataFrame:
+    table = pl.scan_parquet(io.BytesIO(content))
+    cells = table.select(pl.len()).collect().item() * table.collect_schema().len()
+    check_memory(24 * cells, f"Reading {name}")
+    return table.collect()
+
+
+def _json_rows(name: str, text: bytes) -> pl.DataFrame:
+    is_array = text.lstrip().startswith(b"[")
+    read: Any = pl.read_json if is_array else pl.read_ndjson
+    with suppress(pl.exceptions.PolarsError):
+        frame: pl.DataFrame = read(io.BytesIO(text), infer_schema_length=None)
+        return frame
+    # The slow way takes the NaN that Python writes, and can name a broken line.
+    rows: list[Any] = []
+    for number, line in enumerate([text] if is_array else text.splitlines()):
+        try:
+            rows += json.loads(line) if is_array else [json.loads(line)] if line.strip() else []
+        except json.JSONDecodeError as error:
+            raise InputError(
+                f"{name}, line {number + error.lineno}, is not JSON: {error.msg}."
+            ) from None
+    if not all(isinstance(row, dict) for row in rows):
+        raise InputError(f"{name} needs one JSON object for each row.")
+    titles = dict.fromkeys(title for row in rows for title in row)
+    return _as_polars({title: [row.get(title) for row in rows] for title in titles})
+
+
+def _guarded(name: str, kind: str, read: Callable[[], pl.DataFrame]) -> Sheet:
+    try:
+        frame = read()
+    except InputError:
+        raise
+    except (*_POLARS_ERRORS, RecursionError) as error:
+        reason = (str(error).splitlines() or [type(error).__name__])[0]
+        raise InputError(f"Cannot read {name} as {kind}: {reason:.300}") from None
+    return _typed(name, frame, first_line=1)
+
+
+def _remote(address: str) -> Sheet:
+    if not address.startswith("hf://"):
+        raise InputError(
+            f"Cannot read {address}: of addresses, only hf:// works. Download it first."
+        )
+    suffix = _suffix(address)
+    if suffix in DELIMITED:
+        separator = "," if suffix == ".csv" else "\t"
+        return _guarded(
+            address, "CSV", lambda: pl.read_csv(address, separator=separator, infer_schema=False)
+        )
+    if suffix in JSON_LINES:
+        return _guarded(
+            address, "JSON Lines", lambda: pl.read_ndjson(address, infer_schema_length=None)
+        )
+    return _guarded(address, "Parquet", lambda: pl.read_parquet(address))
+
+
+def _typed(name: str, frame: pl.DataFrame, first_line: int) -> Sheet:
+    check_limit("columns", frame.width, name)
+    titles = [" ".join(title.split()) for title in frame.columns]
+    if len(set(titles)) == len(titles):
+        frame = frame.rename(dict(zip(frame.columns, titles, strict=True)))
+    frame = frame.drop("__index_level_0__", strict=False)  # pandas' index, saved with its frame
+    if frame.is_empty():
+        raise InputError(f"{name} has no rows of data.")
+    return Sheet(name, frame, first_line + np.arange(frame.height))
+
+
+def _as_polars(source: Any) -> pl.DataFrame:
+    if isinstance(source, pl.LazyFrame | pl.DataFrame):
+        return source.lazy().collect()
+    if hasattr(source, "features") and hasattr(source, "with_format"):
+        return _from_data_set(source)
+    if not (isinstance(source, Mapping) or hasattr(source, "iloc")):
+        raise InputError(
+            f"A table is a path, a frame or a data set, not a {type(source).__name__}."
+        )
+    try:
+        return pl.DataFrame([_series(str(title), cells) for title, cells in source.items()])
+    except (*_POLARS_ERRORS, TypeError) as error:
+        raise InputError(f"Cannot read the table: {str(error).splitlines()[0]}") from None
+
+
+def _series(title: str, cells: Any) -> pl.Series:
+    """Column by column, since Polars' own conversion from pandas needs pyarrow."""
+    if getattr(getattr(cells, "dtype", None), "tz", None):
+        cells = cells.dt.tz_localize(None)
+    if isinstance(getattr(cells, "dtype", None), np.dtype) and cells.dtype.kind in "biufM":
+        values = np.asarray(cells)
+        return pl.Series(
+            title, values.astype("datetime64[us]") if values.dtype.kind == "M" else values
+        )
+    if hasattr(cells, "isna"):
+        cells = [
+            None if is_missing else cell
+            for cell, is_missing in zip(cells, cells.isna(), strict=True)
+        ]
+    cells = list(cells)
+    if len({type(cell) for cell in cells} - {type(None)}) > 1:
+        cells = [None if cell is None else str(cell) for cell in cells]
+    return pl.Series(title, cells)
+
+
+def _from_data_set(data_set: Any) -> pl.DataFrame:
+    frame = pl.DataFrame(data_set.with_format("arrow")[:])
+    for title, feature in data_set.features.items():
+        if names := getattr(feature, "names", None):  # a ClassLabel is stored as numbers
+            named = pl.col(title).replace_strict(dict(enumerate(names)), default=None)
+            frame = frame.with_columns(named)
+    return frame
+
+
+def _excel(name: str, content: bytes, dialect: Dialect) -> Sheet:
+    import fastexcel
+
+    def load(sheet: str, kind: Any) -> pl.DataFrame:
+        return book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind).to_polars()
+
+    try:
+        book = fastexcel.read_excel(content)
+        if dialect.sheet and dialect.sheet not in book.sheet_names:
+            raise unknown_name("sheet", dialect.sheet, book.sheet_names, f" in {name}")
+        sheets = [dialect.sheet] if dialect.sheet else book.sheet_names
+        filled = [each for each in sheets if book.load_sheet(each, header_row=None).height]
+        if not filled:
+            raise InputError(f"{name} has no rows of data.")
+        # As text, so that a stray word survives; as numbers too, because the text is rounded.
+        texts, numbers = load(filled[0], "string"), load(filled[0], "float")
+    except InputError:
+        raise
+    except BaseException as error:  # a damaged workbook can make the Rust reader panic
+        if isinstance(error, KeyboardInterrupt):
+            raise
+        reason = (str(error).splitlines() or [type(error).__name__])[0]
+        raise InputError(f"Cannot read {name} as a workbook: {reason}") from None
+    grid = pl.DataFrame([_exact(*pair) for pair in zip(texts, numbers, strict=True)])
+    header = (
+        dialect.header_row - 1 if dialect.header_row else find_header(grid.head(HEAD_ROWS).rows())
+    )
+    if header >= grid.height:
+        raise InputError(f"{name} has no rows of data.")
+    notes: dict[str, str | int] = {"sheet": filled[0], "header_row": header + 1}
+    sheet = from_grid(
+        name, grid.row(header), grid[header + 1 :], np.arange(header + 2, grid.height + 1), notes
+    )
+    if len(filled) == 1:
+        return sheet
+    warning = (
+        f"{name} has {len(filled)} sheets, and only '{filled[0]}' is read. --sheet picks another."
+    )
+    return replace(sheet, warnings=(*sheet.warnings, warning))
+
+
+def _exact(texts: pl.Series, numbers: pl.Series) -> pl.Series:
+    is_rounded = (texts.cast(pl.Float64, strict=False) != numbers).fill_null(False)
+    return numbers.cast(pl.String).zip_with(is_rounded, texts).alias(texts.name)

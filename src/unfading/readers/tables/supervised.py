@@ -1,0 +1,101 @@
+"""Which columns of a table are the target and the inputs, and what the target is."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import polars as pl
+from pydantic import field_validator
+
+from unfading.contract import Array
+from unfading.errors import InputError, some_of
+from unfading.readers.tables.columns import Kind, Table
+from unfading.readers.tables.grid import Dialect
+
+
+class ColumnSettings(Dialect):
+    target: tuple[str, ...] = ()
+    features: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
+    kind: Literal["regression", "classification"] | None = None
+
+    @field_validator("target", "features", "drop", "categories", mode="before")
+    @classmethod
+    def _one_or_many_names(cls, value: object) -> object:
+        return value if isinstance(value, list | tuple) else [value]
+
+
+def named_columns(table: Table, names: Sequence[str]) -> list[str]:
+    """`A,B` is two columns, unless one column has that very name."""
+    split = [[name] if table.find(name) else name.split(",") for name in names]
+    return list(dict.fromkeys(table.require(name.strip()) for names in split for name in names))
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """Values of shape (rows, targets), or each row's position in `classes`."""
+
+    columns: list[str]
+    y: Array
+    classes: list[str] | None
+    known: Array  # the rows that have a target
+    warnings: list[str]
+
+
+def read_targets(table: Table, names: Sequence[str], kind: str | None) -> Targets:
+    if not names:
+        raise InputError(
+            f"Name the column to predict with --target. Columns: {some_of(table.names, 30)}."
+        )
+    columns = named_columns(table, names)
+    is_text = any(table.kind(column) == "text" for column in columns)
+    classes, warnings = None, []
+    if kind == "classification" or (kind is None and is_text):
+        if len(columns) > 1:
+            raise InputError("Several targets must all be numbers.")
+        cells = table.texts(columns[0], keep=("none",))
+        classes = cells.drop_nulls().unique().sort().to_list()
+        y = cells.cast(pl.Enum(classes)).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
+        has_target = y >= 0
+    else:
+        y = np.column_stack([table.values(column) for column in columns])
+        has_target = ~np.isnan(y).any(axis=1)
+        if (
+            kind is None
+            and has_target.sum() > 20
+            and set(np.unique(y[has_target][:9999])) == {0, 1}
+        ):
+            warnings.append(
+                "The target is only 0 or 1. To score it as classes, add --kind classification."
+            )
+    if not has_target.any():
+        raise InputError(f"No row of {table.sheets[0].name} has a value for {some_of(columns)}.")
+    if dropped := int((~has_target).sum()):
+        warnings.append(f"Dropped {dropped:,} of {table.rows:,} rows, which have no target.")
+    return Targets(columns, y, classes, np.flatnonzero(has_target), warnings)
+
+
+def input_kinds(
+    table: Table, settings: ColumnSettings, targets: Sequence[str], task: str | None
+) -> dict[str, Kind]:
+    """Every column but the target and the task's, unless `features` lists them."""
+    chosen = named_columns(table, settings.features)
+    if both := [name for name in chosen if name in targets]:
+        raise InputError(f"'{both[0]}' is the target, so it cannot be among the features.")
+    clean_targets = [name for name in ["y_clean"] if list(targets) == ["y"]]  # ten-part's files
+    chosen = chosen or [
+        name for name in table.names if name not in (*targets, task, *clean_targets)
+    ]
+    dropped, as_text = (
+        named_columns(table, settings.drop),
+        named_columns(table, settings.categories),
+    )
+    kinds = {name: table.kind(name) for name in chosen if name not in dropped}
+    kinds = {
+        name: "text" if name in as_text else kind for name, kind in kinds.items() if kind != "empty"
+    }
+    if not kinds:
+        raise InputError(f"{table.sheets[0].name} has no column left to predict from.")
+    return kinds

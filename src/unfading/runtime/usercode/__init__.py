@@ -1,0 +1,1 @@
+"""Loading users' code, and naming it by its content."""

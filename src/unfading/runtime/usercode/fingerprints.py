@@ -1,0 +1,48 @@
+"""Fingerprints of the code that a result depends on."""
+
+import inspect
+from functools import cache
+from pathlib import Path
+
+from unfading.contract import Learner
+from unfading.core.hashing import fingerprint
+from unfading.runtime.usercode.identity import compiled_methods, identity, lives_in_a_file
+from unfading.runtime.usercode.loading import source_files
+
+# These cannot change a score.
+PRESENTATION = ("cli", "report")
+
+
+@cache
+def own_code() -> str:
+    package = Path(__file__).parents[2]
+    files = [
+        p for p in package.rglob("*.py") if p.relative_to(package).parts[0] not in PRESENTATION
+    ]
+    return fingerprint(*(path.read_bytes() for path in sorted(files)))
+
+
+def users_code(learner: Learner) -> str:
+    """Of a learner's own classes and network, and of the files beside them that they import."""
+    network = getattr(learner.settings, "network", "")
+    kinds: list[object] = [*type(learner).__mro__, type(getattr(learner, "template", None))]
+    kinds.append(
+        network if inspect.isroutine(network) or inspect.isclass(network) else type(network)
+    )
+    parts = [part for kind in kinds for part in _source_of(kind)]
+    if isinstance(network, str) and "::" in network:
+        parts += source_files(network).values()
+    return fingerprint(*parts)
+
+
+def _source_of(thing: object) -> list[bytes]:
+    module = inspect.getmodule(thing)
+    name = getattr(module, "__name__", "")
+    if name.partition(".")[0] in ("unfading", "builtins"):
+        return []
+    file = Path(getattr(module, "__file__", None) or "")
+    if not (file.is_file() and lives_in_a_file(thing)):
+        return [identity(thing).encode()]
+    is_importable = getattr(module, "__spec__", None) is not None
+    loaded = [compiled_methods(thing).encode()] if inspect.isclass(thing) else []
+    return [*source_files(f"{name if is_importable else file}::").values(), *loaded]

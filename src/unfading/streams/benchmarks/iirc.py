@@ -1,0 +1,142 @@
+"""IIRC (Abdelsalam et al., 2021) and its class-incremental variants."""
+
+import json
+from dataclasses import dataclass
+from fractions import Fraction
+from importlib import resources
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import PositiveInt
+
+from unfading.core.hierarchy import Hierarchy
+from unfading.core.settings import checked_seed
+from unfading.errors import InputError, unknown_name
+from unfading.readers.images.cifar import read_cifar
+from unfading.readers.images.folders import ImageSet
+from unfading.readers.images.imagenet import read_imagenet
+from unfading.streams.image_inputs import ImageSettings, image_inputs
+from unfading.streams.refinement import Splits, draw_order, refine
+from unfading.streams.stream import Stream
+
+# Our name, and the name of its files in the authors' package.
+BENCHMARKS = {
+    "iirc-cifar": "iirc_cifar100",
+    "iirc-imagenet-lite": "iirc_imagenet_lite",
+    "iirc-imagenet-full": "iirc_imagenet_full",
+    "cil-cifar": "incremental_cifar100",
+    "cil-imagenet-lite": "incremental_imagenet_lite",
+    "cil-imagenet-full": "incremental_imagenet_full",
+}
+
+
+class BenchmarkSettings(ImageSettings):
+    data: Path | None = None
+    tasks: PositiveInt | None = None
+
+    def first_tasks(self, order: list[list[str]], name: str) -> list[list[str]]:
+        if (self.tasks or 0) > len(order):
+            raise InputError(f"Bad setting tasks={self.tasks}: {name} has {len(order)} tasks.")
+        return order[: self.tasks]
+
+
+class IIRCSettings(BenchmarkSettings):
+    order: Literal["official", "drawn"] = "official"
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What IIRC's rule needs beside the images."""
+
+    hierarchy: Hierarchy
+    layout: list[str]
+    order: list[list[str]]
+    validation_share: Fraction
+
+
+@dataclass(frozen=True)
+class Metadata:
+    hierarchy: Hierarchy
+    layout: list[str]  # the leaves, as the splits list them
+    folders: list[str]  # the leaves, as the reference reads ImageNet
+    orders: list[list[list[str]]]
+
+
+def iirc(name: str = "iirc-cifar", seed: int = 0, **settings: Any) -> Stream:
+    """The seed picks an official order, or with `order="drawn"` draws one."""
+    if name not in BENCHMARKS:
+        raise unknown_name("benchmark", name, BENCHMARKS)
+    chosen, about = IIRCSettings.checked(settings, name), metadata(name)
+    number = checked_seed(seed) % len(about.orders)
+    order = about.orders[number]
+    if chosen.order == "drawn":
+        order = draw_order(about.hierarchy, len(order[0]), len(order[1]), seed)[
+            : len(order) if name.endswith("lite") else None
+        ]
+    order = chosen.first_tasks(order, name)
+
+    if name.endswith("cifar"):
+        if chosen.image_size and not chosen.backbone:
+            raise InputError("CIFAR images are 32 pixels wide: image_size needs a --backbone.")
+        images = read_cifar(chosen.data, tuple(_read("cifar100_classes")["classes"]))
+        recipe, share = "cifar", Fraction(1, 10)
+    else:
+        images = read_imagenet(chosen.data, tuple(about.folders))
+        recipe, share = "imagenet", Fraction(1, 25)
+    notes = {"order": number if chosen.order == "official" else "drawn"}
+    rule = Rule(about.hierarchy, about.layout, order, share)
+    return refined_images(name, images, rule, chosen, recipe, 224, seed, notes)
+
+
+def refined_images(
+    name: str,
+    images: ImageSet,
+    rule: Rule,
+    chosen: BenchmarkSettings,
+    recipe: str,
+    size: int,
+    seed: int,
+    notes: dict[str, Any],
+) -> Stream:
+    """`recipe` and `size` are for training on the pixels."""
+    train = {leaf: images.train[leaf] for leaf in rule.layout}
+    splits = Splits.cut(train, images.test, rule.validation_share)
+    y, tasks, labels = refine(splits, rule.hierarchy, rule.order, len(images.x))
+    x, inputs_id = image_inputs(images, chosen, size)
+    return Stream(
+        name,
+        x,
+        y,
+        tasks,
+        labels,
+        recipe="features" if chosen.backbone else recipe,
+        seed=seed,
+        settings=chosen.as_json(),
+        pretrained=chosen.pretrained,
+        inputs_id=inputs_id,
+        notes={"source": images.source} | notes,
+        warnings=images.warnings,
+    )
+
+
+def metadata(name: str) -> Metadata:
+    data_set = "cifar100" if name.endswith("cifar") else "imagenet"
+    configurations = _read(f"{BENCHMARKS[name]}_task_configurations")
+    orders = [
+        [tasks[f"task_{j}"] for j in range(len(tasks))]
+        for tasks in (configurations[f"configuration_{i}"] for i in range(len(configurations)))
+    ]
+    if name.startswith("cil"):
+        leaves = _read(f"{data_set}_classes")["classes"]
+        return Metadata(Hierarchy(dict.fromkeys(leaves)), leaves, leaves, orders)
+    tree = _read(
+        "iirc_cifar100_hierarchy" if data_set == "cifar100" else "iirc_imagenet_hierarchy_wnids"
+    )
+    links = [(child, top) for top, children in tree["super_classes"].items() for child in children]
+    subclasses, orphans = [child for child, _ in links], tree["other_sub_classes"]
+    hierarchy = Hierarchy.from_links([*links, *((orphan, None) for orphan in orphans)])
+    return Metadata(hierarchy, subclasses + orphans, orphans + subclasses, orders)
+
+
+def _read(name: str) -> Any:
+    return json.loads((resources.files("iirc") / "metadata" / f"{name}.json").read_bytes())

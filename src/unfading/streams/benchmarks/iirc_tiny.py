@@ -1,0 +1,35 @@
+"""Tiny-ImageNet through IIRC's rule. This variant is ours: the paper has no such benchmark."""
+
+from collections import Counter
+from fractions import Fraction
+from typing import Any
+
+from unfading.core.hierarchy import Hierarchy
+from unfading.core.settings import checked_seed
+from unfading.readers.images.tiny_imagenet import read_tiny_imagenet
+from unfading.streams.benchmarks.iirc import BenchmarkSettings, Rule, metadata, refined_images
+from unfading.streams.refinement import draw_order
+from unfading.streams.stream import Stream
+
+NAME = "iirc-tiny-imagenet"
+# About the paper's share of the superclasses first, and as many tasks as IIRC-CIFAR has.
+FIRST_CLASSES, LATER_CLASSES = 24, 10
+
+
+def iirc_tiny_imagenet(seed: int = 0, **settings: Any) -> Stream:
+    """The seed draws the order."""
+    chosen = BenchmarkSettings.checked(settings, NAME)
+    images = read_tiny_imagenet(chosen.data)
+    hierarchy = covered_hierarchy(list(images.train))
+    order = draw_order(hierarchy, FIRST_CLASSES, LATER_CLASSES, checked_seed(seed))
+    rule = Rule(hierarchy, list(images.train), chosen.first_tasks(order, NAME), Fraction(1, 10))
+    return refined_images(NAME, images, rule, chosen, "images", 64, seed, {"order": "drawn"})
+
+
+def covered_hierarchy(leaves: list[str]) -> Hierarchy:
+    """A superclass with one child here would have just that child's images, and is left out."""
+    parent_of = metadata("iirc-imagenet-full").hierarchy.parents.get
+    children = Counter(map(parent_of, leaves))
+    return Hierarchy.from_links(
+        (leaf, parent_of(leaf) if children[parent_of(leaf)] > 1 else None) for leaf in leaves
+    )
