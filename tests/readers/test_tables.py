@@ -16,8 +16,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from unfading import InputError, evaluate, learners, score_predictions, streams
-from unfading.readers.tables import delimited, spellings
 from unfading.readers.hierarchies import read_hierarchy
+from unfading.readers.tables import delimited, spellings
 from unfading.readers.tables.columns import Table
 from unfading.readers.tables.grid import Dialect
 from unfading.readers.tables.sheets import read_sheet

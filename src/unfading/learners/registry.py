@@ -1,9 +1,9 @@
-"""Methods by name. A new one is a file here and a line in METHODS."""
+"""Methods by name. A new one is a file here, a line in METHODS and a line in __init__.pyi."""
 
 import inspect
-from importlib import import_module
 from typing import Any
 
+from unfading import learners
 from unfading.contract import Learner
 from unfading.core.settings import parse_settings
 from unfading.errors import InputError, unknown_name
@@ -12,23 +12,23 @@ from unfading.runtime.isolation import isolated, seed_globals
 from unfading.runtime.usercode.loading import load_object
 
 METHODS = {
-    "naive": "naive.Naive",
-    "ewc": "ewc.EWC",
-    "si": "si.SI",
-    "mas": "mas.MAS",
-    "lwf": "lwf.LwF",
-    "replay": "replay.Replay",
-    "der": "der.DER",
-    "agem": "agem.AGEM",
-    "icarl-cnn": "icarl.ICaRLCNN",
-    "icarl-norm": "icarl.ICaRLNorm",
-    "lucir": "lucir.LUCIR",
-    "ncm": "ncm.NCM",
-    "ranpac": "ranpac.RanPAC",
-    "ridge": "ridge.Ridge",
-    "unmix": "unmix.Unmix",
-    "lineage": "lineage.Lineage",
-    "joint": "joint.Joint",
+    "naive": "Naive",
+    "ewc": "EWC",
+    "si": "SI",
+    "mas": "MAS",
+    "lwf": "LwF",
+    "replay": "Replay",
+    "der": "DER",
+    "agem": "AGEM",
+    "icarl-cnn": "ICaRLCNN",
+    "icarl-norm": "ICaRLNorm",
+    "lucir": "LUCIR",
+    "ncm": "NCM",
+    "ranpac": "RanPAC",
+    "ridge": "Ridge",
+    "unmix": "Unmix",
+    "lineage": "Lineage",
+    "joint": "Joint",
 }
 ALIASES = {"finetune": "naive", "er": "replay"}
 
@@ -51,8 +51,7 @@ def method_class(name: str) -> Any:
         raise InputError(f"Name the class too: {name}::Class.")
     if name not in METHODS:
         raise unknown_name("method", name, [*METHODS, *ALIASES])
-    module, _, class_name = METHODS[name].partition(".")
-    return getattr(import_module(f"unfading.learners.{module}"), class_name)
+    return getattr(learners, METHODS[name])
 
 
 def make_seeded(method: str, seed: int, settings: dict[str, Any]) -> Learner:

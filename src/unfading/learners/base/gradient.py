@@ -14,9 +14,11 @@ from unfading.runtime.devices import computing_in
 from unfading.runtime.isolation import seed_globals
 from unfading.training.loop import takes_fused, train, warm_up
 from unfading.training.model import Model
-from unfading.training.plan import Plan, Rows, Session, Tensors
+from unfading.training.plan import Batch, Plan, Rows, Session, Tensors
 from unfading.training.recipes import RECIPES, Recipe
 from unfading.training.scaling import Scaler
+
+__all__ = ["Batch", "GradientLearner", "Plan", "Rows"]  # what a method of one's own needs
 
 
 class GradientLearner(Learner):
