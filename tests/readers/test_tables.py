@@ -427,3 +427,11 @@ def test_a_header_in_words_is_found_and_an_empty_gold_column_is_refused():
     assert score_predictions({"Y true": [1, 2], "Y pred": [1, 2]})["metrics"]["r2"] == 1
     with pytest.raises(InputError, match="'gold' has no labels"):
         score_predictions({"gold": ["", ""], "pred": ["a", "b"]})
+
+
+def test_another_encoding_is_asked_for_and_never_read_as_latin(cli):
+    rows = "".join(f"{city},{i % 2},{i}\n" for i, city in enumerate(["Москва", "Киев"] * 10))
+    Path("t.csv").write_bytes(f"город,t,y\n{rows}".encode("cp1251"))
+    command = "describe t.csv --target y --task t --json"
+    assert cli(command).is_refusal("encoding=")
+    assert cli(command, "--set encoding=cp1251").json["read"]["inputs"][0]["name"] == "город"

@@ -1,6 +1,5 @@
 """CSV and its relatives, in whatever encoding and with whatever separator."""
 
-import codecs
 import csv
 import io
 import re
@@ -10,6 +9,7 @@ from itertools import islice, zip_longest
 
 import numpy as np
 import polars as pl
+from charset_normalizer import from_bytes
 
 from unfading.core.limits import check_limit, check_memory
 from unfading.errors import InputError
@@ -19,12 +19,8 @@ SEPARATORS = ("\t", ";", ",", "|")
 HEAD_BYTES = 2**20
 # Below this size, a file with quotes goes to the csv module, which forgives stray ones.
 LARGE_BYTES = 2**24
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# Left to choose among all encodings, the library misreads small Western tables.
+NARROW, WIDE = ["utf_8", "cp1252"], ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 
 
 def read_delimited(name: str, content: bytes, dialect: Dialect) -> Sheet:
@@ -59,23 +55,22 @@ def read_delimited(name: str, content: bytes, dialect: Dialect) -> Sheet:
 
 
 def as_utf8(name: str, content: bytes, encoding: str | None) -> tuple[bytes, str]:
-    encoding = encoding or next((kind for mark, kind in _MARKS if content.startswith(mark)), None)
-    start = content[:2000]
-    if encoding is None and start.count(0) > len(start) / 5:
-        encoding = "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
-    if encoding is None and content.isascii():
-        found = "utf-8"
-    else:
-        for found in [encoding] if encoding else ["utf-8", "cp1252", "latin-1"]:
-            try:
-                content = content.decode(found).removeprefix("\ufeff").encode()
-                break
-            except (UnicodeError, LookupError) as error:
-                if encoding:
-                    raise InputError(f"Cannot read {name} as {encoding}: {error}.") from None
+    if encoding is None:
+        allowed = WIDE if b"\0" in content else NARROW
+        found = from_bytes(content, cp_isolation=allowed, preemptive_behaviour=False).best()
+        if found is None:
+            raise InputError(
+                f"{name} is binary data, or text in neither UTF-8, UTF-16 nor Windows-1252. Save "
+                "it as UTF-8, or name its encoding, as in --set encoding=cp1251."
+            )
+        encoding = found.encoding.replace("_", "-")
+    try:
+        content = content.decode(encoding).removeprefix("\ufeff").encode()
+    except (UnicodeError, LookupError) as error:
+        raise InputError(f"Cannot read {name} as {encoding}: {error}.") from None
     if b"\0" in content:
         raise InputError(f"{name} is not a text table: it holds binary data.")
-    return content, found
+    return content, encoding
 
 
 def _reader(text: str, separator: str, strict: bool = False) -> Iterator[list[str]]:
