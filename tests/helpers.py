@@ -1,12 +1,14 @@
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from unfading import streams
+from unfading.metrics.kinds import LABELS
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "unfading"]
@@ -42,6 +44,11 @@ def small_values(seed=0, **settings):
 def small_labels(seed=0, **settings):
     sizes = {"superclasses": 2, "children": 2, "orphans": 1, "classes_per_task": 2, "dim": 8}
     return streams.load("iirc-toy", seed, **sizes | {"train_rows": 80, "test_rows": 15} | settings)
+
+
+def with_links(stream):
+    """A flat stream that does not say so, so that learners look for a hierarchy in it."""
+    return replace(stream, labels=replace(stream.labels, kind=LABELS), recipe="features")
 
 
 def timeless(result):

@@ -16,6 +16,7 @@ from unfading.errors import InputError, LearnerError
 
 Array = NDArray[Any]
 Target = Literal["values", "labels"]
+KindName = Literal["numbers", "class", "labels"]  # the last two have the target "labels"
 
 # What an upper bound gets on a label stream, beyond an ordinary lesson:
 # every true label of the task's rows; those of all rows so far; or one lesson with everything.
@@ -31,11 +32,17 @@ class Spec:
     outputs: int = 1
     recipe: str = "table"
     device: str = "auto"
+    kind: KindName = "numbers"
+
+    def __post_init__(self) -> None:
+        if self.target == "labels" and self.kind == "numbers":  # left out, so the recipe tells
+            kind = "class" if self.recipe.endswith("-classes") else "labels"
+            object.__setattr__(self, "kind", kind)
 
     @property
     def single_label(self) -> bool:
         """True for plain classification, where exactly one class a row is wanted."""
-        return self.recipe.endswith("-classes")
+        return self.kind == "class"
 
 
 @dataclass(frozen=True, eq=False)

@@ -37,6 +37,11 @@ class Result:
     provenance: dict[str, Any] = field(default_factory=dict)
     diagnostics: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    kind: str = ""  # numbers, class or labels
+
+    def __post_init__(self) -> None:
+        if not self.kind:  # format 1 did not always tell one class a row from label sets
+            object.__setattr__(self, "kind", "numbers" if self.score == "r2" else "labels")
 
     def to_dict(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}

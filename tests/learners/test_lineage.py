@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
+from helpers import with_links
 from unfading import evaluate, learners, streams
 from unfading.learners.lineage.prototypes import MOST_PROTOTYPES
 
@@ -35,9 +36,7 @@ def test_the_units_of_the_inputs_do_not_matter():
 
 
 def test_a_flat_stream_gets_no_links():
-    stream = replace(
-        streams.from_arrays(*clouds([(i // 2, f"c{i}", i) for i in range(8)])), recipe="features"
-    )
+    stream = with_links(streams.from_arrays(*clouds([(i // 2, f"c{i}", i) for i in range(8)])))
     result = evaluate(learners.Lineage(), stream)
     assert result.diagnostics["hierarchy"]["parents"] == {} and result.metrics["acc"] == 1
 
@@ -82,5 +81,5 @@ def test_degenerate_rows_give_one_answer_a_row(method, x):
     stream = streams.from_arrays(x, np.repeat(list("abcd"), 3), np.repeat([0, 1, 1, 2], 3))
     learner = learners.make(method)
     with np.errstate(all="raise", under="ignore"):
-        evaluate(learner, replace(stream, recipe="features"))
+        evaluate(learner, with_links(stream))
     assert (learner.predict(x).sum(axis=1) == 1).all()

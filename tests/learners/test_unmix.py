@@ -5,6 +5,7 @@ import pytest
 from pytest import approx
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
+from helpers import with_links
 from unfading import InputError, Lesson, Spec, evaluate, learners, streams
 from unfading.learners.unmix.discriminant import untaught_share
 from unfading.learners.unmix.moments import Moments
@@ -18,7 +19,6 @@ def taught(plan, hierarchy, rows=160, spread=0.3):
     x = np.vstack([centre + rng.normal(0, spread, (rows, 12)) for *_, centre in plan])
     y, task = (np.repeat([each[i] for each in plan], rows) for i in (1, 0))
     stream, learner = streams.from_arrays(x, y, task, hierarchy=hierarchy), learners.Unmix()
-    stream = replace(stream, recipe="table-labels")
     result, names = evaluate(learner, stream), np.array(stream.labels.classes)
     return result, lambda x: ["|".join(sorted(names[row])) for row in learner.predict(x)]
 
@@ -136,7 +136,7 @@ def test_too_few_rows_and_singular_covariances_give_sound_answers(pattern, rows,
     stream = streams.from_arrays(pattern[classes], classes.astype(str), (classes + 1) // 2)
     learner = learners.Unmix(**settings)
     with np.errstate(all="raise", under="ignore"):
-        result = evaluate(learner, replace(stream, recipe="features"))
+        result = evaluate(learner, with_links(stream))
     assert np.isfinite(learner.weights).all() and np.isfinite(learner.biases).all()
     assert learner.predict(pattern).any(axis=1).all()
     assert result.metrics["acc"] == 1 or not pattern.any()

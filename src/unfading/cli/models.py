@@ -80,10 +80,11 @@ def learn(
 
 
 def _show_update(update: "Update") -> None:
+    from unfading.metrics.kinds import KINDS
     from unfading.report.sentences import number
     from unfading.report.terminal import show_table
 
-    score = "R²" if update.score == "r2" else "pw-JS"
+    score = KINDS[update.kind].title
     rows = [
         [
             batch["name"],

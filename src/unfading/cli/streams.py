@@ -55,7 +55,7 @@ def _show_stream(about: dict[str, Any]) -> None:
 
     read, on_labels = dict(about["read"]), about["target"] == "labels"
     shape = " x ".join(map(str, about["input_shape"]))
-    kind = "labels" if on_labels else "regression"
+    kind = {"numbers": "regression", "class": "one class a row", "labels": "labels"}[about["kind"]]
     say(
         f"{about['stream']}: {count(len(about['tasks']), 'task')}, {kind}, {shape} inputs",
         style="bold",

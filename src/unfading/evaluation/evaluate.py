@@ -25,7 +25,6 @@ from unfading.core.state import State, Stateful, UnsavableState, pack, unpack
 from unfading.errors import InputError, LearnerError
 from unfading.learners.estimator import as_learner
 from unfading.metrics.mistakes import score_hierarchy
-from unfading.metrics.scoreboard import LabelScoreboard, Scoreboard, ValueScoreboard
 from unfading.result import Result
 from unfading.runtime.files import writable_folder
 from unfading.runtime.isolation import isolated, seed_globals
@@ -109,9 +108,8 @@ class _Run(Stateful):
         self.task_of = np.repeat(np.arange(len(stream)), [len(rows) for rows in tests])
 
         names = [task.name for task in stream]
-        self.board: Scoreboard = ValueScoreboard(names)
-        if stream.labels:
-            self.board = LabelScoreboard(names, stream.outputs, stream.labels.parents)
+        labels = (stream.labels.parents, stream.labels.classes) if stream.labels else ()
+        self.board = stream.kind.scoreboard(names, stream.outputs, *labels)
         self.stage = -1
         self.seconds = 0.0
         self.granted_rows = self.granted_bytes = 0
@@ -266,7 +264,8 @@ def describe_run(learner: Learner, stream: Stream, seed: int) -> Result:
         stream_settings=stream.settings,
         method_settings=all_settings(learner),
         tasks=[task.name for task in stream],
-        score="pw_js" if stream.labels else "r2",
+        score=stream.kind.scoreboard.score,
+        kind=stream.kind.name,
         provenance={
             "version": library_versions()["unfading"],
             "data": stream.fingerprint,

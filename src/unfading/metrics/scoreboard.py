@@ -12,20 +12,34 @@ import numpy as np
 from unfading.core.settings import plain
 from unfading.core.state import Stateful
 from unfading.errors import some_of
+from unfading.metrics.classes import class_scores
 from unfading.metrics.mistakes import mistake_shares
 from unfading.metrics.scores import Array, label_scores, r2_by_group, row_scores
 from unfading.metrics.summary import summarize
 
 
 class Scoreboard(Stateful):
-    transient: ClassVar[tuple[str, ...]] = ("tasks",)
+    transient: ClassVar[tuple[str, ...]] = ("tasks", "known", "parents", "classes")
+    score: ClassVar[str]
 
-    def __init__(self, tasks: Sequence[str]) -> None:
-        self.tasks = list(tasks)
+    def __init__(
+        self,
+        tasks: Sequence[str],
+        known: Sequence[int] = (),
+        parents: Sequence[int] | Array = (),
+        classes: Sequence[str] = (),
+    ) -> None:
+        """Classes are numbered as taught, and the first `known[k]` are known after task k."""
+        self.tasks, self.classes = list(tasks), classes
+        self.known, self.parents = np.array(known), np.asarray(parents)
         self.matrix = np.full((len(tasks), len(tasks)), np.nan)
 
     def record(self, stage: int, truth: Array, predictions: Array, rows: Array, of: Array) -> None:
         """Row `rows[i]` of the truth belongs to task `of[i]`, and may belong to several."""
+        raise NotImplementedError
+
+    def so_far(self, stage: int) -> float:
+        """The score on all tasks up to `stage`, just after it."""
         raise NotImplementedError
 
     def fields(self) -> dict[str, Any]:
@@ -46,7 +60,9 @@ class Scoreboard(Stateful):
 
 
 class ValueScoreboard(Scoreboard):
-    def __init__(self, tasks: Sequence[str]) -> None:
+    score = "r2"
+
+    def __init__(self, tasks: Sequence[str], *labels: Any) -> None:
         super().__init__(tasks)
         self.baseline = np.full(len(tasks), np.nan)
 
@@ -56,28 +72,27 @@ class ValueScoreboard(Scoreboard):
             raise OverflowError("the errors are too large to square")
         (self.matrix[stage] if stage >= 0 else self.baseline)[:] = scores
 
+    def so_far(self, stage: int) -> float:
+        row = self.matrix[stage, : stage + 1]
+        return np.nan if np.isnan(row).all() else float(row[~np.isnan(row)].mean())
+
     def fields(self) -> dict[str, Any]:
-        so_far = [row[: stage + 1] for stage, row in enumerate(self.matrix)]
-        defined = [row[~np.isnan(row)] for row in so_far]
         return {
             "tasks": self.tasks,
-            "score": "r2",
+            "score": self.score,
             "matrix": plain(self.matrix),
             "baseline": None if np.isnan(self.baseline).all() else plain(self.baseline),
-            "curve": [float(row.mean()) if row.size else None for row in defined],
+            "curve": plain([self.so_far(stage) for stage in range(len(self.tasks))]),
             "metrics": summarize(self.matrix, self.baseline),
             "warnings": self._warnings("R² needs test rows whose target is not constant"),
         }
 
 
 class LabelScoreboard(Scoreboard):
-    """Classes are numbered as taught, and the first `known[k]` are known after task k."""
+    score = "pw_js"
 
-    transient = ("known", "parents")
-
-    def __init__(self, tasks: Sequence[str], known: Sequence[int], parents: Array) -> None:
-        super().__init__(tasks)
-        self.known, self.parents = np.array(known), parents
+    def __init__(self, tasks: Sequence[str], *labels: Any) -> None:
+        super().__init__(tasks, *labels)
         self.retention = self.matrix.copy()
         self.curves: dict[str, Array] = {}
 
@@ -97,6 +112,9 @@ class LabelScoreboard(Scoreboard):
         scores |= mistake_shares(truth[once], predictions[once], self.parents)
         for name, score in scores.items():
             self.curves.setdefault(name, np.full(len(self.tasks), np.nan))[stage] = score
+
+    def so_far(self, stage: int) -> float:
+        return float(self.curves["pw_js"][stage]) if self.curves else np.nan
 
     def _task_means(self, truth: Array, predictions: Array, rows: Array, of: Array) -> Array:
         scores = row_scores(truth[rows], predictions[rows])["pw_js"]
@@ -122,7 +140,7 @@ class LabelScoreboard(Scoreboard):
             warnings.append("Metrics that need scores after every task are undefined.")
         return {
             "tasks": self.tasks,
-            "score": "pw_js",
+            "score": self.score,
             "matrix": plain(self.matrix),
             "baseline": None,
             "curve": plain(curves["pw_js"]),
@@ -130,3 +148,33 @@ class LabelScoreboard(Scoreboard):
             "label_scores": plain({"retention": self.retention, "curves": curves}),
             "warnings": warnings,
         }
+
+
+class ClassScoreboard(LabelScoreboard):
+    """One class a row, for which pw-JS is the accuracy. The end is also scored class by class."""
+
+    transient = ("final", "recall")  # no checkpoint follows the last task
+
+    def record(self, stage: int, truth: Array, predictions: Array, rows: Array, of: Array) -> None:
+        super().record(stage, truth, predictions, rows, of)
+        if stage == len(self.tasks) - 1:
+            once = np.unique(rows)
+            self.final, self.recall = class_scores(truth[once], predictions[once])
+
+    def fields(self) -> dict[str, Any]:
+        fields = super().fields()
+        fields["metrics"] |= plain(self.final)
+        recall = zip(self.classes[: self.known[-1]], self.recall, strict=False)
+        fields["label_scores"]["class_recall"] = plain(dict(recall))
+        if not is_accuracy(fields["label_scores"]):
+            fields["warnings"].append(
+                "Some rows were given several classes, which pw-JS credits in part, so it is not "
+                "the accuracy here. A gradient method gives one class with decision=top."
+            )
+        return fields
+
+
+def is_accuracy(label_scores: dict[str, Any]) -> bool:
+    """With one true class a row, pw-JS is the accuracy unless a guess of several earned credit."""
+    curves = label_scores.get("curves", {})
+    return bool(curves.get("pw_js") == curves.get("exact_match"))

@@ -19,6 +19,7 @@ from unfading.core.settings import checked_seed
 from unfading.core.text import look_alikes
 from unfading.errors import InputError, some_of
 from unfading.metrics.bootstrap import score_with_interval
+from unfading.metrics.kinds import CLASS, KINDS, LABELS, NUMBERS
 from unfading.metrics.scores import indicators
 from unfading.models.batches import Batch, BatchSettings, read_batch
 from unfading.models.model_file import MODEL_FILE, SavedModel, learner_from
@@ -38,6 +39,7 @@ class Update:
     batches: list[dict[str, Any]]
     message: str
     warnings: list[str]
+    kind: str = ""
 
 
 def learn(
@@ -83,17 +85,10 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def _new_model(batch: Batch, method: Any, settings: BatchSettings, seed: int) -> SavedModel:
-    if batch.reading["kind"] == "regression":
-        spec = Spec(batch.x.shape[1:], "values", batch.y.shape[1], "table", "cpu")
-    else:
-        flat, refined = (
-            ("features-classes", "features")
-            if "backbone" in batch.reading
-            else ("table-classes", "table-labels")
-        )
-        spec = Spec(
-            batch.x.shape[1:], "labels", 0, flat if settings.hierarchy is None else refined, "cpu"
-        )
+    kind = CLASS if settings.hierarchy is None else LABELS
+    kind, outputs = (NUMBERS, batch.y.shape[1]) if batch.y.ndim == 2 else (kind, 0)
+    recipe = kind.recipes["features" if "backbone" in batch.reading else "table"]
+    spec = Spec(batch.x.shape[1:], kind.target, outputs, recipe, "cpu", kind.name)
     learner = learner_from(method or {"values": "ridge", "labels": "unmix"}[spec.target], seed)
     if learner.privilege in ("true_labels", "all_at_once"):
         raise InputError(
@@ -122,10 +117,8 @@ def _take_hierarchy(saved: SavedModel, batch: Batch, settings: BatchSettings) ->
 
 def _update(saved: SavedModel, batch: Batch, name: str, max_drop: float | None) -> Update:
     def outcome(status: str, message: str) -> Update:
-        score = "pw_js" if saved.classes else "r2"
-        return Update(
-            status, saved.method, score, table, message, [*warnings, *saved.learner.warnings]
-        )
+        kind, said = KINDS[saved.learner.spec.kind], [*warnings, *saved.learner.warnings]
+        return Update(status, saved.method, kind.scoreboard.score, table, message, said, kind.name)
 
     hashes, warnings = _row_hashes(batch.x, batch.y), list(batch.warnings)
     identity = fingerprint(sorted(hashes))

@@ -9,7 +9,9 @@ import numpy as np
 
 from unfading.contract import Array
 from unfading.errors import unknown_name
+from unfading.metrics.kinds import CLASS, KINDS, LABELS, Kind
 from unfading.metrics.paired import ALPHA, Difference, holm, paired_difference
+from unfading.metrics.scoreboard import is_accuracy
 from unfading.result import Result, Results
 
 
@@ -73,9 +75,13 @@ class Section:
     def first_run(self) -> Result:
         return next((g.ok[0] for g in self.groups if g.ok), self.groups[0].runs[0])
 
-    @property
-    def on_labels(self) -> bool:
-        return self.first_run.score == "pw_js"
+    @cached_property
+    def kind(self) -> Kind:
+        """Only where every run's score is an accuracy is it called one."""
+        runs = [run for group in self.groups for run in group.ok]
+        is_plain = all(run.kind == "class" and is_accuracy(run.label_scores) for run in runs)
+        kind = KINDS[self.first_run.kind]
+        return LABELS if kind is CLASS and not is_plain else kind
 
     @property
     def headline(self) -> str:

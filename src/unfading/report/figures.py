@@ -17,6 +17,7 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullForm
 
 from unfading.contract import Array
 from unfading.core.text import printable
+from unfading.metrics.kinds import NUMBERS
 from unfading.metrics.mistakes import MISTAKES
 from unfading.report.analysis import Group, Section, Sweep
 from unfading.report.sentences import headline_name, size
@@ -122,7 +123,7 @@ def curves(section: Section) -> Figure:
             )
     axes.set_xlabel("after task")
     _task_axis(axes, section.first_run.tasks)
-    _score_axis(axes, "y", "pw-JS so far" if section.on_labels else "mean R² so far")
+    _score_axis(axes, "y", f"{section.kind.title} on the tasks so far")
     _legend(figure, axes)
     return figure
 
@@ -194,7 +195,7 @@ def heat_maps(section: Section) -> Figure:
             axis.set_major_locator(MaxNLocator(5, integer=True))
     figure.supxlabel(f"task scored, of {len(names)}", fontsize=9.5)
     figure.supylabel("after task", fontsize=9.5)
-    title = "pw-JS" if section.on_labels else "R², with colours clamped at 0"
+    title = section.kind.title + ", with colours clamped at 0" * (section.kind is NUMBERS)
     figure.colorbar(image, ax=figure.axes, label=title, shrink=min(0.9, 1.6 / down))
     return figure
 

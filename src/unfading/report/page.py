@@ -19,9 +19,17 @@ from matplotlib.image import imsave
 from unfading.core.settings import spell
 from unfading.core.text import file_name, printable
 from unfading.errors import some_of
+from unfading.metrics.kinds import CLASS, LABELS
 from unfading.report import figures, sentences
 from unfading.report.analysis import Chapter, Group, Section, analyse
-from unfading.report.tables import Table, comparison_table, matrix_csv, run_table, score_table
+from unfading.report.tables import (
+    Table,
+    comparison_table,
+    matrix_csv,
+    recall_table,
+    run_table,
+    score_table,
+)
 from unfading.result import Result, Results
 from unfading.runtime.files import replacing, writable_folder, write_text
 
@@ -161,7 +169,10 @@ def _section(section: Section, title: str, files: _Files, is_brief: bool) -> dic
         "comparisons": section.comparisons
         and files.table(f"{title} comparisons", comparison_table(section.comparisons)),
         "metric": sentences.headline_name(section),
-        "on_labels": section.on_labels,
+        "kind": section.kind.name,
+        "recall": section.kind is CLASS
+        and section.ranked
+        and files.table(f"{title} recall", recall_table(section.ranked)),
         "matrices": [_matrix(group, title, files) for group in section.ranked]
         if has_stages
         else [],
@@ -197,7 +208,7 @@ def _figures(section: Section, title: str, files: _Files) -> list[dict[str, str]
         drawn.append(
             ("seeds", figures.seed_dots(section), "Each dot is a seed, and the bar is the mean.")
         )
-    if section.on_labels:
+    if section.kind is LABELS:
         drawn.append(
             (
                 "errors",

@@ -35,9 +35,7 @@ def size(count_of_bytes: float | None) -> str:
 
 
 def headline_name(section: Section) -> str:
-    if section.headline != "acc":
-        return "pw-JS" if section.on_labels else "R²"
-    return "final pw-JS" if section.on_labels else "ACC"
+    return section.kind.headline if section.headline == "acc" else section.kind.title
 
 
 def verdict(comparison: Comparison) -> str:
@@ -86,10 +84,9 @@ def findings(section: Section) -> list[str]:
     if changes:
         worst = min(changes, key=lambda group: changes[group])
         for group in dict.fromkeys([next(iter(changes)), worst]):
-            score = "pw-JS" if section.on_labels else "R²"
             found.append(
                 f"With {group.label}, an earlier task {'loses' if changes[group] < 0 else 'gains'} "
-                f"{number(abs(changes[group]))} {score} on average by the end."
+                f"{number(abs(changes[group]))} {section.kind.title} on average by the end."
             )
     if bounds:
         found.append(f"The upper bound {bounds[0].label} reaches {spread(bounds[0].values(key))}.")

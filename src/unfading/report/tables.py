@@ -15,9 +15,6 @@ from unfading.core.text import csv_text, latex_text, markdown_text
 from unfading.report.analysis import Comparison, Group, Section
 from unfading.report.sentences import headline_name, number, size, spread, verdict
 
-VALUE_METRICS = {"bwt": "BWT", "la": "LA", "fwt": "FWT", "forgetting": "forgetting"}
-LABEL_METRICS = {"mean_pw_js": "mean pw-JS", "final_js": "final JS", "bwt": "BWT", "la": "LA"}
-LABEL_METRICS |= {"js": "JS", "exact_match": "exact match"}
 COSTS = ("train_seconds", "steps", "stored_rows", "state_bytes")
 
 
@@ -67,7 +64,7 @@ class Table:
 def score_table(sections: Sequence[Section]) -> Table:
     """Scores with their cost. Several streams get a column that names them."""
     members = [(section, group) for section in sections for group in section.groups]
-    offered = LABEL_METRICS if sections[0].on_labels else VALUE_METRICS
+    offered = sections[0].kind.columns
     metrics = {
         key: title for key, title in offered.items() if any(len(g.values(key)) for _, g in members)
     }
@@ -157,6 +154,22 @@ def comparison_table(comparisons: Sequence[Comparison]) -> Table:
             | {"p": found.p_value, "p_holm": p, "verdict": verdict(each)}
         )
     return Table(header, rows, records, 2)
+
+
+def recall_table(groups: Sequence[Group]) -> Table:
+    """Each class's recall at the end, as a mean over seeds. The worst classes come first."""
+    found: dict[str, dict[str, list[float]]] = {}
+    for group in groups:
+        for name, recall in (
+            e for run in group.ok for e in run.label_scores["class_recall"].items()
+        ):
+            if recall is not None:
+                found.setdefault(name, {}).setdefault(group.name, []).append(recall)
+    means = {name: {k: float(np.mean(v)) for k, v in row.items()} for name, row in found.items()}
+    order = sorted(means, key=lambda name: next(iter(means[name].values())))
+    rows = [[name, *(number(means[name].get(group.name)) for group in groups)] for name in order]
+    records = [{"class": name, **means[name]} for name in order]
+    return Table(["class", *(group.name for group in groups)], rows, records)
 
 
 def run_table(sections: Sequence[Section]) -> Table:

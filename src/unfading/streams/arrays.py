@@ -20,7 +20,7 @@ from unfading.streams.assembly import (
     split_tasks,
 )
 from unfading.streams.image_inputs import ImageSettings
-from unfading.streams.stream import Stream
+from unfading.streams.stream import Stream, kind_of
 
 
 class ArraySettings(ImageSettings, RefinementSettings):
@@ -80,19 +80,14 @@ def from_arrays(
     else:
         raise InputError("Give each row's task, or one class a row and a hierarchy.")
 
-    recipe = "table"
-    if labels:
-        is_single = labels.sets.sum(axis=1).max() == 1
-        recipe = "table-classes" if is_single else "table-labels"
-        if chosen.backbone or inputs.dtype == np.uint8:
-            recipe = ("features" if chosen.backbone else "images") + "-classes" * bool(is_single)
+    seen = "features" if chosen.backbone else "images" if inputs.dtype == np.uint8 else "table"
     return Stream(
         name,
         chosen.loaded_backbone().features(inputs) if chosen.backbone else inputs,
         targets,
         tasks,
         labels,
-        recipe,
+        kind_of(labels).recipes[seen],
         seed,
         chosen.as_json(),
         pretrained=chosen.pretrained,

@@ -16,6 +16,7 @@ from unfading.core.limits import check_limit, check_memory
 from unfading.core.settings import Settings
 from unfading.core.text import look_alikes
 from unfading.errors import InputError, some_of, unknown_name
+from unfading.metrics.kinds import CLASS, LABELS
 from unfading.metrics.mistakes import parents_in
 from unfading.metrics.scores import indicators
 from unfading.streams.refinement import Splits, draw_order, refine
@@ -101,7 +102,8 @@ def label_tasks(
         f"{untaught:,} test rows have only labels not yet taught by their task, and score 0 "
         "until then."
     ]
-    return (y, tuple(tasks), Labels(classes, sets, parents)), warnings * bool(untaught)
+    kind = CLASS if not hierarchy and all(len(row) == 1 for row in given) else LABELS
+    return (y, tuple(tasks), Labels(classes, sets, parents, kind)), warnings * bool(untaught)
 
 
 def refinement_tasks(

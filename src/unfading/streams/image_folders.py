@@ -44,7 +44,7 @@ def from_images(folder: str | Path, seed: int = 0, **settings: Any) -> Stream:
         y,
         tasks,
         labels,
-        recipe=("features" if chosen.backbone else "images") + ("" if hierarchy else "-classes"),
+        recipe=labels.kind.recipes["features" if chosen.backbone else "images"],
         seed=seed,
         settings=chosen.as_json(),
         pretrained=chosen.pretrained,

@@ -10,6 +10,7 @@ from unfading.contract import Array
 from unfading.core.hashing import generator
 from unfading.core.hierarchy import Hierarchy
 from unfading.errors import InputError, some_of
+from unfading.metrics.kinds import CLASS, LABELS
 from unfading.streams.stream import Labels, Task, no_rows
 
 Order = Sequence[Sequence[str]]
@@ -84,7 +85,8 @@ def refine(
         )
         for i, names in enumerate(order)
     )
-    return y, tasks, Labels(classes, sets, hierarchy.parent_numbers(classes))
+    kind = LABELS if hierarchy.superclasses else CLASS
+    return y, tasks, Labels(classes, sets, hierarchy.parent_numbers(classes), kind)
 
 
 def _labelled_below(leaves: Sequence[str], hierarchy: Hierarchy) -> dict[str, list[str]]:

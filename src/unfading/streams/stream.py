@@ -12,6 +12,7 @@ from unfading.core.hashing import fingerprint, generator
 from unfading.core.inputs import Inputs, inputs_fingerprint
 from unfading.core.limits import check_limit
 from unfading.errors import InputError
+from unfading.metrics.kinds import LABELS, NUMBERS, Kind
 
 
 def no_rows() -> Array:
@@ -41,6 +42,11 @@ class Labels:
     classes: tuple[str, ...]
     sets: Array
     parents: Array
+    kind: Kind = LABELS  # CLASS if there is no hierarchy, and every row has just one label
+
+
+def kind_of(labels: Labels | None) -> Kind:
+    return labels.kind if labels else NUMBERS
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,9 +91,12 @@ class Stream:
         return f"<Stream {self.name}: {len(self)} tasks, seed {self.seed}>"
 
     def spec(self, device: str = "auto") -> Spec:
-        if self.labels:
-            return Spec(self.x.shape[1:], "labels", 0, self.recipe, device)
-        return Spec(self.x.shape[1:], "values", self.y.shape[1], self.recipe, device)
+        kind, outputs = self.kind, 0 if self.labels else self.y.shape[1]
+        return Spec(self.x.shape[1:], kind.target, outputs, self.recipe, device, kind.name)
+
+    @property
+    def kind(self) -> Kind:
+        return kind_of(self.labels)
 
     @cached_property
     def outputs(self) -> list[int]:
@@ -175,7 +184,8 @@ class Stream:
         return {
             "stream": self.name,
             "seed": self.seed,
-            "target": self.spec().target,
+            "target": self.kind.target,
+            "kind": self.kind.name,
             "input_shape": list(self.x.shape[1:]),
             "settings": self.settings,
             "fingerprint": self.fingerprint,

@@ -29,7 +29,7 @@ from unfading.streams.assembly import (
     rows_by_group,
     split_tasks,
 )
-from unfading.streams.stream import Labels, Stream, Task
+from unfading.streams.stream import Labels, Stream, Task, kind_of
 
 PERIODS = {"year": "%Y", "quarter": "%Y-Q{}", "month": "%Y-%m", "week": "%G-W%V", "day": "%Y-%m-%d"}
 
@@ -77,13 +77,7 @@ def from_table(source: Any, seed: int = 0, **settings: Any) -> Stream:
         ],
         "unused": [name for name in table.names if name not in (*kinds, *targets.columns)],
     }
-    recipe = (
-        "table"
-        if not labels
-        else "table-labels"
-        if chosen.hierarchy is not None
-        else "table-classes"
-    )
+    recipe = kind_of(labels).recipes["table"]
     name = Path(source).absolute().name if isinstance(source, str | Path) else "table"
     x, recorded = encoder.encode(cells), chosen.as_json()
     return Stream(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from unfading.errors import InputError, LearnerError, unknown_name
+from unfading.metrics.kinds import KINDS
 from unfading.result import Result
 from unfading.study.config import Range, Study
 from unfading.study.jobs import Job, MethodChoice, StreamChoice
@@ -13,7 +14,6 @@ from unfading.study.runner import Runner
 
 # Trials are asked for in rounds of a fixed size, so the choice is the same with any workers.
 TRIALS_IN_A_ROUND = 4
-METRICS = ("acc", "la", "bwt", "mean_pw_js", "final_js", "mean_js")
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Search:
         for key, span in self.space.items():
             for value in span.choices or (span.low, span.high):
                 header = self._job(runner, {key: value}, self.study.tuning_seeds[0]).header
-                if metric not in (valid := METRICS if header.score == "pw_js" else METRICS[:3]):
+                if metric not in (valid := KINDS[header.kind].tunable):
                     raise unknown_name("tuning metric", metric, valid)
 
     def run(self, runner: Runner) -> tuple[MethodChoice, dict[str, Any]]:

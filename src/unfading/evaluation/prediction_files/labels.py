@@ -8,11 +8,13 @@ import polars as pl
 
 from unfading.contract import Array
 from unfading.core.limits import check_limit, check_memory
+from unfading.core.settings import plain
 from unfading.core.text import look_alikes
 from unfading.errors import InputError, some_of
 from unfading.evaluation.prediction_files.stages import Stages, rows_by_stage
+from unfading.metrics.classes import class_scores
+from unfading.metrics.kinds import CLASS, LABELS
 from unfading.metrics.mistakes import parents_in
-from unfading.metrics.scoreboard import LabelScoreboard, Scoreboard
 from unfading.metrics.scores import indicators, label_scores
 from unfading.readers.tables.columns import Table
 from unfading.readers.tables.label_cells import LabelSets, read_label_sets
@@ -24,11 +26,18 @@ def score_labels(
     gold, pred = (read_label_sets(table, columns[part] or part) for part in ("gold", "pred"))
     if not any(gold.sets):
         raise InputError(f"{table.sheets[0].name}: the column '{columns['gold']}' has no labels.")
+    is_flat = all(len(each) == 1 for each in gold.sets) and all(len(each) < 2 for each in pred.sets)
+    kind = CLASS if is_flat else LABELS
     if stages is None:
         rows = _once_each(table, columns["id"], np.arange(table.rows), gold, pred)[0]
         number = _numbered([gold.labels(rows), pred.labels(rows)], table.rows)
         metrics = label_scores(gold.matrix(rows, number), pred.matrix(rows, number))
-        return {"score": "pw_js", "metrics": metrics, "warnings": _label_warnings(gold, pred, rows)}
+        scores: dict[str, Any] = {"score": "pw_js", "kind": kind.name, "metrics": metrics}
+        if kind is CLASS:
+            final, recall = class_scores(gold.matrix(rows, number), pred.matrix(rows, number))
+            scores["metrics"] |= plain(final)
+            scores["label_scores"] = {"class_recall": plain(dict(zip(number, recall, strict=True)))}
+        return scores | {"warnings": _label_warnings(gold, pred, rows)}
 
     by_stage = [(t, rows[stages.task[rows] <= t]) for t, rows in rows_by_stage(stages) if t >= 0]
     listed = read_label_sets(table, column) if (column := table.find("known")) else None
@@ -39,7 +48,7 @@ def score_labels(
         [max((number[n] + 1 for n in names), default=0) for names in taught]
     )
     parents = parents_in(indicators((gold.sets[i] for i in np.unique(gold.of_row[scored])), number))
-    board: Scoreboard = LabelScoreboard(stages.names, known.tolist(), parents)
+    board = kind.scoreboard(stages.names, known.tolist(), parents, list(number))
     early = 0
     for stage, rows in by_stage:
         once, position = _once_each(table, columns["id"], rows, gold, pred)
@@ -48,7 +57,7 @@ def score_labels(
         early += int(predicted[:, known[stage] : known[-1]].sum())
         predicted[:, known[stage] : known[-1]] = False
         board.record(stage, gold.matrix(once, number), predicted, position, stages.task[rows])
-    scores = board.fields()
+    scores = board.fields() | {"kind": kind.name}
     if early:
         scores["warnings"].append(
             f"Ignored {early:,} predictions of classes before the stage that teaches them."

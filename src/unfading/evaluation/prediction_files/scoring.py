@@ -47,7 +47,7 @@ def score_predictions(source: Any, **settings: Any) -> dict[str, Any]:
     if columns["gold"] and columns["pred"] and (chosen.gold or chosen.pred or not value_pairs):
         scores = score_labels(table, columns, stages)
     elif value_pairs:
-        scores = _score_values(table, value_pairs, stages)
+        scores = _score_values(table, value_pairs, stages) | {"kind": "numbers"}
     else:
         raise InputError(
             f"{table.sheets[0].name} needs the columns y_true and y_pred, or gold and pred, "
