@@ -6,8 +6,9 @@ from unfading.contract import Array
 from unfading.core.hierarchy import NO_PARENT
 from unfading.learners.unmix.moments import Geometry
 
-# One mean fits several clumps badly, which a larger prior makes up for.
-PARENT_ODDS = 4.0
+# One mean fits several clumps badly, which a larger prior makes up for. Among few classes those
+# clumps fill the covariance and narrow every margin, so the prior grows with their number.
+PARENT_ODDS, MANY_CLASSES = 4.0, 10
 # Under this share a parent is noise. Until it has the next, its remainder is not magnified more.
 NOTHING_LEFT, WELL_MEASURED = 0.02, 0.5
 COSINE_SHARE, FEW_DIRECTIONS = 0.7, 8
@@ -17,12 +18,13 @@ NEVER = -1e30
 def discriminant(geometry: Geometry, parents: Array) -> tuple[Array, Array]:
     """Each score as a mix of a whitened row's inner products with the means, and its bias."""
     mix, priors = np.eye(len(parents)), np.log(geometry.counts)
+    odds = PARENT_ODDS * min(len(parents) / MANY_CLASSES, 1) ** 2
     for parent in np.unique(parents[parents != NO_PARENT]):
         children = np.flatnonzero(parents == parent)
         left = untaught_share(geometry.signal, parent, children)
         mix[parent, parent] = 1 / max(left, WELL_MEASURED)
         mix[parent, children] = (1 - mix[parent, parent]) / len(children)
-        priors[parent] += np.log(PARENT_ODDS * left) if left > NOTHING_LEFT else NEVER
+        priors[parent] += np.log(odds * left) if left > NOTHING_LEFT else NEVER
 
     # Classes that lie far out also vary more, so directions are compared as well as distances.
     # Directions say little while the means span few of them.
