@@ -13,6 +13,7 @@ import pytest
 
 import unfading
 from helpers import COMMAND, ROOT, shell, small_labels, timeless, wait_until
+from unfading.streams import tables
 from unfading.study.config import read_study
 
 SLOW = """
@@ -221,3 +222,13 @@ def test_a_tuned_table_has_one_split_for_all_seeds_and_real_settings_stay_real()
         run.stream_settings["split_seed"] for run in unfading.load_results("out", True).runs
     } == {0}
     assert 0 < results.about["tuning"][0]["chosen"]["strength"] < 1
+
+
+def test_five_seeds_on_one_table_parse_it_once(study, cli, monkeypatch):
+    parsed, read = [], tables.read_sheet
+    monkeypatch.setattr(tables, "read_sheet", lambda *given: parsed.append(1) or read(*given))
+    command = "run study/t.csv --target y --task t -m naive:steps=2 --jobs 1 --json"
+    first = cli(command).json["runs"]
+    assert len({run["provenance"]["data"] for run in first}) == 5 and len(parsed) == 1
+    Path("study/t.csv").write_text(Path("study/t.csv").read_text().replace(",4\n", ",9\n"))
+    assert cli(command).json["runs"][-1]["matrix"] != first[-1]["matrix"] and len(parsed) == 2

@@ -65,8 +65,9 @@ def run(
     from unfading.core.text import file_name
     from unfading.streams.registry import default_methods, default_seeds, short_name
     from unfading.study.config import Experiment, Study
-    from unfading.study.jobs import MethodChoice, StreamChoice
+    from unfading.study.jobs import MethodChoice, StreamChoice, forget_streams
 
+    forget_streams()
     choice = StreamChoice(stream, options.data_settings(context.params, sets))
     listed = None if seeds is None else parse_seeds(seeds)
     methods = [MethodChoice.of(text) for text in method or ()]
@@ -106,9 +107,11 @@ def study(
     """Run a study file. Only the runs that are not stored yet are made."""
     from unfading.core.text import count, file_name
     from unfading.study.config import read_study
+    from unfading.study.jobs import forget_streams
     from unfading.study.run import HARDWARE, check_study
     from unfading.study.runner import Runner
 
+    forget_streams()
     planned = read_study(file, data)
     hardware = {key: getattr(planned, key) for key in HARDWARE}
     if check:

@@ -30,7 +30,7 @@ from unfading.runtime.files import writable_folder
 from unfading.runtime.isolation import isolated, seed_globals
 from unfading.streams.stream import Stream
 
-Progress = Callable[[int, float], None]
+OnProgress = Callable[[int, float], None]
 
 
 class Checkpoints(Protocol):
@@ -50,7 +50,7 @@ def evaluate(
     seed: int | None = None,
     device: str = "auto",
     threads: int = 1,
-    on_progress: Progress | None = None,
+    on_progress: OnProgress | None = None,
     checkpoint: Checkpoints | None = None,
     save_predictions: str | Path | None = None,
 ) -> Result:
@@ -96,7 +96,7 @@ class _Run(Stateful):
         learner: Learner,
         stream: Stream,
         threads: int,
-        on_progress: Progress | None,
+        on_progress: OnProgress | None,
         checkpoint: Checkpoints | None,
         keeps_predictions: bool,
     ) -> None:

@@ -13,10 +13,9 @@ from unfading.core.limits import check_limit, check_memory
 from unfading.core.text import look_alikes
 from unfading.errors import some_of
 from unfading.metrics.moments import centre_and_scale
-from unfading.readers.tables.columns import Kind, Table
+from unfading.readers.tables.columns import Cells, ColumnType
 
 SPARE_SLOTS = 16
-Cells = Array | pl.Series
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,7 @@ class Feature:
     """One column. Its last slot flags a missing cell."""
 
     name: str
-    kind: Kind
+    kind: ColumnType  # stored under this name
     centre: list[float] = field(default_factory=list)
     scale: list[float] = field(default_factory=list)
     categories: list[str] = field(default_factory=list)
@@ -35,17 +34,17 @@ class Feature:
         return len(self.centre) + len(self.categories) + self.spare + 1
 
     @classmethod
-    def fit(cls, name: str, kind: Kind, cells: Cells) -> Self:
+    def fit(cls, name: str, holds: ColumnType, cells: Cells) -> Self:
         if isinstance(cells, pl.Series):
             categories = cells.drop_nulls().unique().sort().to_list()
             where, advice = f"Column '{name}'", f"If it is an id or free text, add --drop {name}."
             check_limit("categories in one column", len(categories), where, advice)
             is_flag = set(categories) == {"true", "false"}
             spare = 0 if is_flag else max(SPARE_SLOTS, len(categories) // 2)
-            return cls(name, kind, categories=categories, spare=spare)
+            return cls(name, holds, categories=categories, spare=spare)
         known = cells[~np.isnan(cells)]
-        centre, scale = centre_and_scale(_parts(known if len(known) else np.zeros(1), kind))
-        return cls(name, kind, centre.tolist(), scale.tolist())
+        centre, scale = centre_and_scale(_parts(known if len(known) else np.zeros(1), holds))
+        return cls(name, holds, centre.tolist(), scale.tolist())
 
     def encode(self, cells: Cells, into: Array) -> None:
         """A missing number becomes the mean, which is 0 once standardised."""
@@ -74,9 +73,9 @@ class Feature:
         return len(self.categories) + first, len(self.categories) + (first + step + 1) % self.spare
 
 
-def _parts(values: Array, kind: Kind) -> Array:
+def _parts(values: Array, holds: ColumnType) -> Array:
     """A date gives its day, weekday, month and hour."""
-    if kind != "date":
+    if holds != "date":
         return values[:, None]
     day = np.floor(values).astype(np.int64)
     month = day.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64) % 12
@@ -88,11 +87,11 @@ class Encoder:
     features: list[Feature]
 
     @classmethod
-    def fit(cls, kinds: Mapping[str, Kind], cells: Mapping[str, Cells], rows: Array) -> Self:
-        return cls([Feature.fit(name, kind, cells[name][rows]) for name, kind in kinds.items()])
+    def fit(cls, types: Mapping[str, ColumnType], cells: Mapping[str, Cells], rows: Array) -> Self:
+        return cls([Feature.fit(name, holds, cells[name][rows]) for name, holds in types.items()])
 
     @property
-    def kinds(self) -> dict[str, Kind]:
+    def types(self) -> dict[str, ColumnType]:
         return {feature.name: feature.kind for feature in self.features}
 
     @property
@@ -154,10 +153,3 @@ class Encoder:
     @classmethod
     def from_json(cls, stored: Sequence[dict[str, Any]]) -> Self:
         return cls([Feature(**feature) for feature in stored])
-
-
-def read_cells(table: Table, kinds: Mapping[str, Kind]) -> dict[str, Cells]:
-    return {
-        name: table.texts(name) if kind == "text" else table.values(name, kind)
-        for name, kind in kinds.items()
-    }

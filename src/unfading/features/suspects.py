@@ -1,31 +1,28 @@
 """Warnings about inputs that look like a row id or that give the target away."""
 
 import re
-from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
 
 from unfading.contract import Array
 from unfading.errors import some_of
-from unfading.features.encoder import Cells
-from unfading.readers.tables.columns import Kind
+from unfading.readers.tables.columns import Cells
+from unfading.readers.tables.supervised import Examples
 
 FEWEST_ROWS, MOST_ROWS = 15, 5000
 _ID_NAME = re.compile(r"(^|[^a-z])(id|index|key|uuid|no)$", re.IGNORECASE)
 
 
-def suspect_inputs(
-    kinds: Mapping[str, Kind], cells: Mapping[str, Cells], y: Array, rows: Array
-) -> list[str]:
-    """`y` holds the targets or, if it has one axis, the class numbers."""
+def suspect_inputs(examples: Examples, rows: Array) -> list[str]:
+    types, cells, y = examples.types, examples.cells, examples.targets.y
     if len(rows) < FEWEST_ROWS:
         return []
     leading, spread = rows[:MOST_ROWS], rows[:: len(rows) // MOST_ROWS + 1]
     ids = [
         name
-        for name in kinds
-        if kinds[name] != "date" and _is_id(name, cells[name][np.sort(leading)])
+        for name in types
+        if types[name] != "date" and _is_id(name, cells[name][np.sort(leading)])
     ]
     sample = {name: column[spread] for name, column in cells.items()}
     numbers = {name: c for name, c in sample.items() if isinstance(c, np.ndarray)}

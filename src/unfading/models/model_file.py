@@ -11,9 +11,12 @@ from unfading.core.state import State, pack, unpack
 from unfading.errors import InputError
 from unfading.learners.estimator import as_learner
 from unfading.learners.registry import METHODS, make_seeded, method_class
+from unfading.models.image_reading import ImageReading
+from unfading.models.table_reading import TableReading
 from unfading.store.state_file import read_state, write_state
 
 MODEL_FILE = "model.safetensors"
+Reading = TableReading | ImageReading
 
 
 @dataclass
@@ -22,7 +25,7 @@ class SavedModel:
 
     learner: Learner
     method: str
-    reading: dict[str, Any]
+    reading: Reading
     classes: list[str] = field(default_factory=list)
     parents: dict[str, str | None] | None = None
     batches: list[dict[str, Any]] = field(default_factory=list)
@@ -32,7 +35,7 @@ class SavedModel:
 
     def save(self, folder: Path) -> None:
         learner = self.learner
-        content = vars(self) | {"learner": vars(learner.state())}
+        content = vars(self) | {"learner": vars(learner.state()), "reading": self.reading.to_json()}
         content |= {
             "spec": vars(learner.spec),
             "seed": learner.seed,
@@ -65,7 +68,10 @@ class SavedModel:
         if method is not None:
             _check_same(learner, name, settings)
         learner.restore(State(**content["learner"]))
-        return cls(**content | {"learner": learner})
+        reading = ImageReading if "backbone" in content["reading"] else TableReading
+        return cls(
+            **content | {"learner": learner, "reading": reading.from_json(content["reading"])}
+        )
 
 
 def learner_from(method: Any, seed: int) -> Learner:

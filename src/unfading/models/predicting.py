@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 
 from unfading.errors import InputError
-from unfading.models.batches import read_inputs
 from unfading.models.model_file import SavedModel
 from unfading.readers.tables.grid import Dialect
 from unfading.runtime.isolation import isolated
@@ -21,8 +20,8 @@ def predict(
     `std` adds `prediction_std`, for a learner that has one.
     """
     saved = SavedModel.load(Path(model).expanduser(), method)
-    x, rows = read_inputs(data, Dialect.checked(settings, "predict"), saved.reading)
-    learner, targets = saved.learner, saved.reading.get("target", [])
+    x, rows = saved.reading.to_predict(data, Dialect.checked(settings, "predict"))
+    learner, targets = saved.learner, saved.reading.target
     predict_std = getattr(learner, "predict_std", None) if std else None
     if std and not predict_std:
         raise InputError(f"{learner.name} gives no standard deviation; ridge does.")

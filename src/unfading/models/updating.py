@@ -21,8 +21,10 @@ from unfading.errors import InputError, some_of
 from unfading.metrics.bootstrap import score_with_interval
 from unfading.metrics.kinds import CLASS, KINDS, LABELS, NUMBERS
 from unfading.metrics.scores import indicators
-from unfading.models.batches import Batch, BatchSettings, read_batch
-from unfading.models.model_file import MODEL_FILE, SavedModel, learner_from
+from unfading.models.batches import BatchSettings, NewRows
+from unfading.models.image_reading import ImageReading, is_folder
+from unfading.models.model_file import MODEL_FILE, Reading, SavedModel, learner_from
+from unfading.models.table_reading import TableReading
 from unfading.readers.hierarchies import read_hierarchy
 from unfading.runtime.files import writable_folder
 from unfading.runtime.isolation import isolated, seed_globals
@@ -62,8 +64,9 @@ def learn(
     with _locked(folder):
         saved = SavedModel.load(folder, method) if (folder / MODEL_FILE).exists() else None
         seed = saved.learner.seed if saved else checked_seed(seed)
-        batch = read_batch(data, chosen, saved.reading if saved else None, seed)
-        saved = saved or _new_model(batch, method, chosen, seed)
+        reading = saved.reading if saved else ImageReading() if is_folder(data) else TableReading()
+        batch = reading.to_learn(data, chosen, seed)
+        saved = saved or _new_model(reading, batch, method, chosen, seed)
         _take_hierarchy(saved, batch, chosen)
         name = name or (
             Path(data).name if isinstance(data, str | Path) else f"batch {len(saved.batches) + 1}"
@@ -84,10 +87,12 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def _new_model(batch: Batch, method: Any, settings: BatchSettings, seed: int) -> SavedModel:
+def _new_model(
+    reading: Reading, batch: NewRows, method: Any, settings: BatchSettings, seed: int
+) -> SavedModel:
     kind = CLASS if settings.hierarchy is None else LABELS
     kind, outputs = (NUMBERS, batch.y.shape[1]) if batch.y.ndim == 2 else (kind, 0)
-    recipe = kind.recipes["features" if "backbone" in batch.reading else "table"]
+    recipe = kind.recipes[reading.inputs]
     spec = Spec(batch.x.shape[1:], kind.target, outputs, recipe, "cpu", kind.name)
     learner = learner_from(method or {"values": "ridge", "labels": "unmix"}[spec.target], seed)
     if learner.privilege in ("true_labels", "all_at_once"):
@@ -97,10 +102,10 @@ def _new_model(batch: Batch, method: Any, settings: BatchSettings, seed: int) ->
     with isolated():
         seed_globals(seed, "start")
         start_afresh(learner, spec, seed)
-    return SavedModel(learner, learner.name, batch.reading)
+    return SavedModel(learner, learner.name, reading)
 
 
-def _take_hierarchy(saved: SavedModel, batch: Batch, settings: BatchSettings) -> None:
+def _take_hierarchy(saved: SavedModel, batch: NewRows, settings: BatchSettings) -> None:
     if settings.hierarchy is not None:
         if saved.learner.spec.target == "values" or saved.learner.spec.single_label:
             raise InputError("Only a model of labels that was made with --hierarchy can take one.")
@@ -115,7 +120,7 @@ def _take_hierarchy(saved: SavedModel, batch: Batch, settings: BatchSettings) ->
         pruned(Hierarchy(saved.parents), np.unique(batch.y).tolist())
 
 
-def _update(saved: SavedModel, batch: Batch, name: str, max_drop: float | None) -> Update:
+def _update(saved: SavedModel, batch: NewRows, name: str, max_drop: float | None) -> Update:
     def outcome(status: str, message: str) -> Update:
         kind, said = KINDS[saved.learner.spec.kind], [*warnings, *saved.learner.warnings]
         return Update(status, saved.method, kind.scoreboard.score, table, message, said, kind.name)
@@ -142,7 +147,6 @@ def _update(saved: SavedModel, batch: Batch, name: str, max_drop: float | None) 
             )
         warnings.append(f"--max-drop cannot guard {some_of(unscored)}, for lack of a score.")
 
-    saved.reading = batch.reading
     _teach(saved, batch.x[~batch.held], batch.y[~batch.held])
     held = {
         "x": batch.x[batch.held],
@@ -164,8 +168,8 @@ def _update(saved: SavedModel, batch: Batch, name: str, max_drop: float | None) 
     for each, row in zip(saved.batches, table, strict=True):
         each["best"] = max((s for s in (each["best"], row["after"]) if s is not None), default=None)
     message = f"Learned {sizes['learned_rows']:,} rows of {name}."
-    if inputs := [each["name"] for each in saved.reading.get("encoder", ()) if not before]:
-        message += f" The inputs are now fixed: {some_of(inputs, 20)}."
+    if saved.reading.columns and not before:
+        message += f" The inputs are now fixed: {some_of(saved.reading.columns, 20)}."
     if held["y"]:
         message += (
             f" The model keeps {len(batch.x[batch.held]):,} more, held out to score later updates "

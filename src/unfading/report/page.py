@@ -23,7 +23,7 @@ from unfading.metrics.kinds import CLASS, LABELS
 from unfading.report import figures, sentences
 from unfading.report.analysis import Chapter, Group, Section, analyse
 from unfading.report.tables import (
-    Table,
+    TextTable,
     comparison_table,
     matrix_csv,
     recall_table,
@@ -97,7 +97,7 @@ class _Files:
             temporary.write_bytes(content)
         self.written.append(name)
 
-    def table(self, title: str, table: Table) -> dict[str, Any]:
+    def table(self, title: str, table: TextTable) -> dict[str, Any]:
         name = self.name(title)
         for suffix, text in (
             ("csv", table.csv()),

@@ -19,7 +19,7 @@ COSTS = ("train_seconds", "steps", "stored_rows", "state_bytes")
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """The first `names` columns say what a row is. `records` has the unrounded figures."""
 
     header: list[str]
@@ -61,7 +61,7 @@ class Table:
         return "\n".join([*lines, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", ""])
 
 
-def score_table(sections: Sequence[Section]) -> Table:
+def score_table(sections: Sequence[Section]) -> TextTable:
     """Scores with their cost. Several streams get a column that names them."""
     members = [(section, group) for section in sections for group in section.groups]
     offered = sections[0].kind.columns
@@ -88,7 +88,7 @@ def score_table(sections: Sequence[Section]) -> Table:
             row["runs"] = str(len(group.ok)) + f" of {len(group.runs)}" * (group.ok != group.runs)
         rows.append(row | (_cost_cells(group) if has_cost else {}))
     records = [_record(section, group) for section, group in members]
-    return Table(
+    return TextTable(
         list(rows[0]), [list(row.values()) for row in rows], records, 1 + (len(sections) > 1)
     )
 
@@ -118,7 +118,7 @@ def _record(section: Section, group: Group) -> dict[str, Any]:
     return record | {key: group.mean(key) for key in COSTS}
 
 
-def comparison_table(comparisons: Sequence[Comparison]) -> Table:
+def comparison_table(comparisons: Sequence[Comparison]) -> TextTable:
     header = [
         "method",
         "against",
@@ -153,10 +153,10 @@ def comparison_table(comparisons: Sequence[Comparison]) -> Table:
             }
             | {"p": found.p_value, "p_holm": p, "verdict": verdict(each)}
         )
-    return Table(header, rows, records, 2)
+    return TextTable(header, rows, records, 2)
 
 
-def recall_table(groups: Sequence[Group]) -> Table:
+def recall_table(groups: Sequence[Group]) -> TextTable:
     """Each class's recall at the end, as a mean over seeds. The worst classes come first."""
     found: dict[str, dict[str, list[float]]] = {}
     for group in groups:
@@ -169,10 +169,10 @@ def recall_table(groups: Sequence[Group]) -> Table:
     order = sorted(means, key=lambda name: next(iter(means[name].values())))
     rows = [[name, *(number(means[name].get(group.name)) for group in groups)] for name in order]
     records = [{"class": name, **means[name]} for name in order]
-    return Table(["class", *(group.name for group in groups)], rows, records)
+    return TextTable(["class", *(group.name for group in groups)], rows, records)
 
 
-def run_table(sections: Sequence[Section]) -> Table:
+def run_table(sections: Sequence[Section]) -> TextTable:
     """One record for each run, for a user's own analysis."""
     records = [
         {"stream": section.stream, "method": group.label, "seed": run.seed, "status": run.status}
@@ -182,7 +182,7 @@ def run_table(sections: Sequence[Section]) -> Table:
         for group in section.groups
         for run in group.runs
     ]
-    return Table([], [], records)
+    return TextTable([], [], records)
 
 
 def matrix_csv(tasks: Sequence[str], matrix: Array) -> str:

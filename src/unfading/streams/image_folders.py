@@ -1,5 +1,6 @@
 """A user's images, one folder a class, as a stream."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,34 +22,43 @@ def from_images(folder: str | Path, seed: int = 0, **settings: Any) -> Stream:
 
     With a `hierarchy`, IIRC's rule cuts the tasks. Without one, classes arrive a few at a time.
     """
-    chosen, folder = FolderSettings.checked(settings, "an image folder"), Path(folder).expanduser()
-    for path in filter(None, (folder, chosen.test)):
+    return open_images(folder, **settings)(seed)
+
+
+def open_images(folder: str | Path, /, **settings: Any) -> Callable[[int], Stream]:
+    """The folders are listed once, and split for each seed."""
+    chosen, root = FolderSettings.checked(settings, "an image folder"), Path(folder).expanduser()
+    for path in filter(None, (root, chosen.test)):
         if not path.is_dir():
             raise InputError(f"There is no folder {path}.")
-    train_folder, test_folder = split_folders(folder) or (folder, None)
+    train_folder, test_folder = split_folders(root) or (root, None)
     test_folder = chosen.test or test_folder
     train, test = class_folders(train_folder), class_folders(test_folder) if test_folder else {}
     if len(train) < 2:
         raise InputError(
             f"{train_folder} needs at least two folders of images, one for each class."
         )
-    images = ImageSet.of_files(train, test, str(folder))
+    images = ImageSet.of_files(train, test, str(root))
     hierarchy = None if chosen.hierarchy is None else read_hierarchy(chosen.hierarchy)
-    y, tasks, labels = refinement_tasks(
-        images.train, images.test or None, hierarchy, chosen, checked_seed(seed), len(images.x)
-    )
-    x, inputs_id = image_inputs(images, chosen, 32)
-    return Stream(
-        folder.absolute().name,
-        x,
-        y,
-        tasks,
-        labels,
-        recipe=labels.kind.recipes["features" if chosen.backbone else "images"],
-        seed=seed,
-        settings=chosen.as_json(),
-        pretrained=chosen.pretrained,
-        inputs_id=inputs_id,
-        notes={"source": images.source, "images": len(images.x)},
-        warnings=tuple(class_warnings(hierarchy, list(train))),
-    )
+
+    def stream(seed: int) -> Stream:
+        y, tasks, labels = refinement_tasks(
+            images.train, images.test or None, hierarchy, chosen, checked_seed(seed), len(images.x)
+        )
+        x, inputs_id = image_inputs(images, chosen, 32)
+        return Stream(
+            root.absolute().name,
+            x,
+            y,
+            tasks,
+            labels,
+            recipe=labels.kind.recipes["features" if chosen.backbone else "images"],
+            seed=seed,
+            settings=chosen.as_json(),
+            pretrained=chosen.pretrained,
+            inputs_id=inputs_id,
+            notes={"source": images.source, "images": len(images.x)},
+            warnings=tuple(class_warnings(hierarchy, list(train))),
+        )
+
+    return stream

@@ -1,7 +1,8 @@
 """Streams by name or path."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -57,34 +58,50 @@ def load(source: str | Path, /, seed: int = 0, split: str = "test", **settings: 
 
     With `split="validation"` it is scored on validation rows, for choosing settings.
     """
+    return split_for(split, open_source(source, **settings)(seed))
+
+
+def split_for(split: str, stream: Stream) -> Stream:
     if split not in ("test", "validation"):
         raise unknown_name("split", str(split), ["test", "validation"])
-    if isinstance(source, str) and is_named(source):
-        stream = STREAMS[source].build(seed=seed, **settings)
-    else:
-        stream = _from_path(str(source), seed, settings)
     return stream.for_tuning() if split == "validation" else stream
 
 
-def _from_path(source: str, seed: int, settings: dict[str, Any]) -> Stream:
-    from unfading.readers.images.folders import holds_images
-    from unfading.streams.benchmarks.ten_part_files import published_folder, read_published
-    from unfading.streams.image_folders import from_images
-    from unfading.streams.tables import from_table
-
+def open_source(source: str | Path, /, **settings: Any) -> Callable[[int], Stream]:
+    """Reads what all seeds share, and gives the function from a seed to its stream."""
+    if isinstance(source, str) and is_named(source):
+        return partial(STREAMS[source].build, **settings)
     path = Path(source).expanduser()
-    if "://" not in source and not path.exists():
+    if "://" not in str(source) and not path.exists():
         if path.suffix or len(path.parts) > 1:
             raise InputError(f"There is no file or folder {source}.")
         raise InputError(
-            f"{unknown_name('stream', source, STREAMS)} Or give the path of your data."
+            f"{unknown_name('stream', str(source), STREAMS)} Or give the path of your data."
         )
-    folder = None if settings else published_folder(path, seed)
-    if folder and (stream := read_published(folder)):
-        return stream if folder == path else replace(stream, seed=seed)
-    if path.is_dir() and holds_images(path):
-        return from_images(path, seed=seed, **settings)
-    return from_table(source, seed=seed, **settings)
+    return _open_path(str(source), path, settings)
+
+
+def _open_path(source: str, path: Path, settings: dict[str, Any]) -> Callable[[int], Stream]:
+    from unfading.readers.images.folders import holds_images
+    from unfading.streams.benchmarks.ten_part_files import published_folder, read_published
+    from unfading.streams.image_folders import open_images
+    from unfading.streams.tables import ParsedTable
+
+    @cache
+    def users_own() -> Callable[[int], Stream]:
+        if path.is_dir() and holds_images(path):
+            return open_images(path, **settings)
+        return ParsedTable(source, **settings).stream
+
+    published = lru_cache(maxsize=1)(read_published)
+
+    def stream(seed: int) -> Stream:
+        folder = None if settings else published_folder(path, seed)
+        if folder and (found := published(folder)):
+            return found if folder == path else replace(found, seed=seed)
+        return users_own()(seed)
+
+    return stream
 
 
 def default_methods(stream: Stream) -> list[str]:

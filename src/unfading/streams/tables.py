@@ -13,13 +13,13 @@ from unfading.contract import Array
 from unfading.core.limits import check_limit
 from unfading.core.settings import checked_seed
 from unfading.errors import InputError, some_of, unknown_name
-from unfading.features.encoder import Encoder, read_cells
+from unfading.features.encoder import Encoder
 from unfading.features.suspects import suspect_inputs
 from unfading.readers.hierarchies import read_hierarchy
 from unfading.readers.tables.columns import Table
 from unfading.readers.tables.grid import Sheet
 from unfading.readers.tables.sheets import read_sheet, table_files
-from unfading.readers.tables.supervised import ColumnSettings, Targets, input_kinds, read_targets
+from unfading.readers.tables.supervised import ColumnSettings, read_examples
 from unfading.streams.assembly import (
     RefinementSettings,
     class_warnings,
@@ -45,44 +45,87 @@ def from_table(source: Any, seed: int = 0, **settings: Any) -> Stream:
     A list of those is one task each. The settings are the command line's: `target`, `task`,
     `features`, `drop`, `missing`, `test`, `hierarchy` and the others of `unfading list`.
     """
-    chosen, seed = TableSettings.checked(settings, "a table"), checked_seed(seed)
-    train_sheets, test_sheets = _sheets(source, chosen)
-    table = Table(train_sheets + test_sheets, chosen)
-    kind = chosen.kind or ("classification" if chosen.hierarchy is not None else None)
-    targets = read_targets(table, chosen.target, kind)
-    if chosen.hierarchy is not None and targets.classes is None:
-        raise InputError(
-            "A hierarchy needs a target of classes, so it cannot go with --kind regression."
-        )
-    task_column, period = _task_column(table, chosen.task)
-    kinds = input_kinds(table, chosen, targets.columns, task_column)
-    warnings = [warning for sheet in table.sheets for warning in sheet.warnings] + targets.warnings
+    return ParsedTable(source, **settings).stream(seed)
 
-    y, tasks, labels = _tasks(table, len(train_sheets), targets, chosen, seed, warnings)
-    cells = read_cells(table, kinds)
-    encoder = Encoder.fit(kinds, cells, tasks[0].train)
-    training = np.concatenate([task.train for task in tasks])
-    training = np.unique(training) if labels else training
-    warnings += suspect_inputs(kinds, cells, targets.y, training) + encoder.warnings(cells)
-    warnings += _ignored_columns(table)
-    notes = {
-        "files": [{"name": s.name, "rows": s.frame.height, **s.notes} for s in table.sheets],
-        "conventions": table.habits,
-        "target": targets.columns,
-        "task": chosen.task and ":".join(filter(None, (task_column, period))),
-        "rows_without_target": table.rows - len(targets.known),
-        "inputs": [
-            {"name": name, "kind": kinds[name], "missing": _missing(column)}
-            for name, column in cells.items()
-        ],
-        "unused": [name for name in table.names if name not in (*kinds, *targets.columns)],
-    }
-    recipe = kind_of(labels).recipes["table"]
-    name = Path(source).absolute().name if isinstance(source, str | Path) else "table"
-    x, recorded = encoder.encode(cells), chosen.as_json()
-    return Stream(
-        name, x, y, tasks, labels, recipe, seed, recorded, notes=notes, warnings=tuple(warnings)
-    )
+
+class ParsedTable:
+    """A table that is read once, and split for each seed."""
+
+    def __init__(self, source: Any, /, **settings: Any) -> None:
+        self.settings = chosen = TableSettings.checked(settings, "a table")
+        self.name = Path(source).absolute().name if isinstance(source, str | Path) else "table"
+        train_sheets, test_sheets = _sheets(source, chosen)
+        table = Table(train_sheets + test_sheets, chosen)
+        column, period = _task_column(table, chosen.task)
+        self.hierarchy = None if chosen.hierarchy is None else read_hierarchy(chosen.hierarchy)
+        self.examples = read_examples(
+            table, chosen, has_hierarchy=bool(self.hierarchy), task=column
+        )
+        targets, types = self.examples.targets, self.examples.types
+        self.has_test, self.tasks = bool(test_sheets), None
+        is_test = targets.known >= table.starts[len(train_sheets)]
+        self.rows = targets.known[~is_test], targets.known[is_test]
+        if column or len(train_sheets) > 1:
+            self.tasks = _task_numbers(table, len(train_sheets), targets.known, chosen.task)
+        elif not (targets.classes and (self.hierarchy or chosen.classes_per_task)):
+            raise InputError(
+                "Say what the tasks are: --task COLUMN (for dates, --task COLUMN:month), "
+                "--hierarchy FILE, or a folder with one file a task."
+            )
+        self.warnings = self.examples.warnings + _ignored_columns(table)
+        self.warnings += class_warnings(self.hierarchy, targets.classes or [])
+        self.notes = {
+            "files": [{"name": s.name, "rows": s.frame.height, **s.notes} for s in table.sheets],
+            "conventions": table.habits,
+            "target": targets.columns,
+            "task": chosen.task and ":".join(filter(None, (column, period))),
+            "rows_without_target": table.rows - len(targets.known),
+            "inputs": [
+                {"name": name, "kind": types[name], "missing": _missing(cells)}
+                for name, cells in self.examples.cells.items()
+            ],
+            "unused": [name for name in table.names if name not in (*types, *targets.columns)],
+        }
+
+    def stream(self, seed: int) -> Stream:
+        examples, warnings = self.examples, list(self.warnings)
+        y, tasks, labels = self._split(checked_seed(seed), warnings)
+        encoder = Encoder.fit(examples.types, examples.cells, tasks[0].train)
+        training = np.concatenate([task.train for task in tasks])
+        warnings += suspect_inputs(examples, np.unique(training) if labels else training)
+        return Stream(
+            self.name,
+            encoder.encode(examples.cells),
+            y,
+            tasks,
+            labels,
+            kind_of(labels).recipes["table"],
+            int(seed),
+            self.settings.as_json(),
+            notes=self.notes,
+            warnings=(*warnings, *encoder.warnings(examples.cells)),
+        )
+
+    def _split(
+        self, seed: int, warnings: list[str]
+    ) -> tuple[Array, tuple[Task, ...], Labels | None]:
+        settings, (train, test) = self.settings, self.rows
+        y, classes = self.examples.targets.y, self.examples.targets.classes or []
+        if self.tasks is None:
+            own, held = (rows_by_class(classes, y, rows) for rows in self.rows)
+            return refinement_tasks(
+                own, held if self.has_test else None, self.hierarchy, settings, seed, len(y)
+            )
+        names, number, time = self.tasks
+        if time is not None and settings.holdout == "last":
+            train = train[np.argsort(time[train], kind="stable")]
+        train_rows, test_rows = (rows_by_group(number, len(names), rows) for rows in (train, test))
+        tasks = split_tasks(names, train_rows, test_rows if self.has_test else None, settings, seed)
+        if not classes:
+            return np.nan_to_num(y), tuple(tasks), None
+        assembled, more = label_tasks(tasks, y, [[name] for name in classes], self.hierarchy)
+        warnings += more
+        return assembled
 
 
 def _sheets(source: Any, settings: TableSettings) -> tuple[list[Sheet], list[Sheet]]:
@@ -129,43 +172,6 @@ def _task_column(table: Table, task: str | None) -> tuple[str | None, str | None
     return table.require(column), period.lower()
 
 
-def _tasks(
-    table: Table,
-    train_sheets: int,
-    targets: Targets,
-    settings: TableSettings,
-    seed: int,
-    warnings: list[str],
-) -> tuple[Array, tuple[Task, ...], Labels | None]:
-    is_test = targets.known >= table.starts[train_sheets]
-    train, test = targets.known[~is_test], targets.known[is_test]
-    has_test = train_sheets < len(table.sheets)
-    hierarchy = None if settings.hierarchy is None else read_hierarchy(settings.hierarchy)
-    classes = targets.classes or []
-    warnings += class_warnings(hierarchy, classes)
-    if settings.task is None and train_sheets == 1:
-        if (hierarchy is None and settings.classes_per_task is None) or not classes:
-            raise InputError(
-                "Say what the tasks are: --task COLUMN (for dates, --task COLUMN:month), "
-                "--hierarchy FILE, or a folder with one file a task."
-            )
-        by_class = [rows_by_class(classes, targets.y, rows) for rows in (train, test)]
-        return refinement_tasks(
-            by_class[0], by_class[1] if has_test else None, hierarchy, settings, seed, table.rows
-        )
-
-    names, number, time = _task_numbers(table, train_sheets, targets.known, settings.task)
-    if time is not None and settings.holdout == "last":
-        train = train[np.argsort(time[train], kind="stable")]
-    train_rows, test_rows = (rows_by_group(number, len(names), rows) for rows in (train, test))
-    tasks = split_tasks(names, train_rows, test_rows if has_test else None, settings, seed)
-    if not classes:
-        return np.nan_to_num(targets.y), tuple(tasks), None
-    assembled, more = label_tasks(tasks, targets.y, [[name] for name in classes], hierarchy)
-    warnings += more
-    return assembled
-
-
 def _task_numbers(
     table: Table, train_sheets: int, rows: Array, task: str | None
 ) -> tuple[list[str], Array, Array | None]:
@@ -180,7 +186,7 @@ def _task_numbers(
         sheet_of = np.repeat(np.arange(len(table.sheets)), np.diff(table.starts))
         return stems, sheet_of % train_sheets, None
 
-    time = table.values(column, "date") if period or table.kind(column) == "date" else None
+    time = table.values(column, "date") if period or table.type_of(column) == "date" else None
     if time is None:
         cells = table.texts(column, keep=("none", "na"))
         names = cells[rows].drop_nulls().unique(maintain_order=True).to_list()

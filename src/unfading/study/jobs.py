@@ -13,14 +13,14 @@ from unfading.core.hashing import fingerprint
 from unfading.core.settings import checked_seed, spell
 from unfading.core.text import file_name
 from unfading.errors import InputError, UnfadingError
-from unfading.evaluation.evaluate import Progress, describe_run, evaluate
+from unfading.evaluation.evaluate import OnProgress, describe_run, evaluate
 from unfading.learners.estimator import as_learner
 from unfading.learners.registry import make_seeded, split_method
 from unfading.result import Result
 from unfading.runtime.usercode.fingerprints import own_code, users_code
 from unfading.runtime.usercode.identity import identity
 from unfading.store.checkpoint import Checkpoint
-from unfading.streams.registry import PATH_SETTINGS, load, short_name
+from unfading.streams.registry import PATH_SETTINGS, open_source, short_name, split_for
 from unfading.streams.stream import Stream
 
 
@@ -63,12 +63,20 @@ class StreamChoice:
 @lru_cache(maxsize=1)
 def _load(choice: StreamChoice, seed: int) -> Stream:
     """The runs of one seed follow each other, and share their stream."""
-    settings: dict[str, Any] = choice.settings | {"seed": seed}
-    return load(str(choice.source), **settings)
+    shared = {key: value for key, value in choice.settings.items() if key not in ("seed", "split")}
+    stream = _open(StreamChoice(choice.source, shared))(seed)
+    return split_for(choice.settings.get("split", "test"), stream)
+
+
+@lru_cache(maxsize=2)
+def _open(choice: StreamChoice) -> Callable[[int], Stream]:
+    return open_source(str(choice.source), **choice.settings)
 
 
 def forget_streams() -> None:
+    """A file may have changed since it was read."""
     _load.cache_clear()
+    _open.cache_clear()
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,7 +175,7 @@ class JobMaker:
         return Job(choice, method, self.options, header, key, code)
 
 
-def run_job(job: Job, on_progress: Progress | None = None) -> Result:
+def run_job(job: Job, on_progress: OnProgress | None = None) -> Result:
     """Whatever goes wrong fails this run alone."""
     options = job.options
     try:

@@ -10,7 +10,7 @@ from unfading.errors import InputError, unknown_name
 from unfading.result import Results
 from unfading.store.results import save_results
 from unfading.study.config import Experiment, Study, read_seeds, read_study
-from unfading.study.jobs import Job, MethodChoice, StreamChoice
+from unfading.study.jobs import Job, MethodChoice, StreamChoice, forget_streams
 from unfading.study.runner import Runner
 from unfading.study.tuning import Search
 
@@ -24,6 +24,7 @@ def run_study(
     cluster: str | None = None,
 ) -> Results:
     """Run a study file on local workers, any `concurrent.futures` executor or a Dask cluster."""
+    forget_streams()
     study = read_study(path)
     hardware: dict[str, Any] = {key: getattr(study, key) for key in HARDWARE}
     with Runner(out, jobs=jobs, executor=executor, cluster=cluster, **hardware) as runner:
@@ -51,6 +52,7 @@ def run(
     """
     if settings and not isinstance(stream, str | Path):
         raise InputError("`settings` is for a stream that is given by name or path.")
+    forget_streams()
     choice = StreamChoice(str(stream) if isinstance(stream, Path) else stream, settings or {})
     listed = methods if isinstance(methods, list | tuple) else [methods]
     experiment = Experiment([choice], [MethodChoice.of(each) for each in listed], read_seeds(seeds))

@@ -12,7 +12,7 @@ from unfading.result import Result
 from unfading.runtime.devices import pick_device
 from unfading.store.results import RunStore
 from unfading.study.cluster import DaskWorkers, ExecutorWorkers
-from unfading.study.jobs import Job, JobMaker, Options, forget_streams, run_job
+from unfading.study.jobs import Job, JobMaker, Options, run_job
 from unfading.study.workers import JobProgress, LocalWorkers
 
 
@@ -53,7 +53,6 @@ class Runner:
         self.is_local = executor is None and cluster is None
         if self.is_local and device not in ("auto", "cpu"):
             pick_device(device)
-        forget_streams()  # a file may have changed since the last call
         self.out, self.jobs, self.threads, self.fresh = out, jobs, threads, fresh
         self.watcher = watcher or Watcher()
         folder = Path(out).expanduser().absolute() if out else None

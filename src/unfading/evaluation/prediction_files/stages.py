@@ -54,7 +54,7 @@ def read_stages(table: Table, columns: dict[str, str | None], warnings: list[str
         )
     stage = _whole(table, columns["stage"], -1)
     count = int(stage.max()) + 1
-    if table.kind(columns["task_id"]) == "number":
+    if table.type_of(columns["task_id"]) == "number":
         task = _whole(table, columns["task_id"], 0)
         names = [str(number) for number in range(max(count, task.max() + 1))]
         if (titles := table.find("task")) and titles != columns["task_id"]:

@@ -1,7 +1,7 @@
-"""What kind each column is, and its values, read across all the sheets of a table."""
+"""What type each column is, and its values, read across all the sheets of a table."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Literal
 
@@ -13,10 +13,11 @@ from unfading.errors import InputError
 from unfading.readers.tables import spellings
 from unfading.readers.tables.grid import Dialect, Sheet
 
-Kind = Literal["number", "date", "time", "text", "empty"]
+ColumnType = Literal["number", "date", "time", "text", "empty"]
+Cells = Array | pl.Series  # numbers, or text
 Readings = dict[str, pl.Series]  # one column's values under each convention
 SAMPLE_ROWS = 2000
-_WHAT: dict[Kind, str] = {"number": "a number", "date": "a date", "time": "a time of day"}
+_WHAT: dict[ColumnType, str] = {"number": "a number", "date": "a date", "time": "a time of day"}
 
 
 class Table:
@@ -30,7 +31,7 @@ class Table:
         self.starts = np.cumsum([0, *(sheet.frame.height for sheet in sheets)])
         self.rows = int(self.starts[-1])
         self.names = list(sheets[0].frame.columns)
-        self.kind = cache(self._kind)
+        self.type_of = cache(self._type_of)
 
     def find(self, column: str) -> str | None:
         return self.sheets[0].find(column)
@@ -42,9 +43,9 @@ class Table:
         number = int(np.searchsorted(self.starts, row, side="right")) - 1
         return self.sheets[number].where(row - self.starts[number], column)
 
-    def _kind(self, column: str) -> Kind:
-        """The kind of most cells, so that a stray word is an error and not a new category."""
-        votes: Counter[Kind] = Counter()
+    def _type_of(self, column: str) -> ColumnType:
+        """The type of most cells, so that a stray word is an error and not a new category."""
+        votes: Counter[ColumnType] = Counter()
         filled = 0
         for sheet in self.sheets:
             cells = sheet.frame[sheet.require(column)].drop_nulls()
@@ -52,9 +53,9 @@ class Table:
                 raise InputError(
                     f"{sheet.name}: the column '{column}' holds {cells.dtype}. Add --drop {column}."
                 )
-            if kind := _stored_kind(cells):
+            if holds := _stored_type(cells):
                 size = min(len(cells.drop_nans() if cells.dtype.is_float() else cells), SAMPLE_ROWS)
-                votes[kind], filled = votes[kind] + size, filled + size
+                votes[holds], filled = votes[holds] + size, filled + size
                 continue
             sample = cells.gather_every(len(cells) // SAMPLE_ROWS + 1)
             if self.dialect.missing or not _all_plain_numbers(sample):
@@ -64,8 +65,14 @@ class Table:
             filled += len(sample)
         if not filled:
             return "empty"
-        best = max(_WHAT, key=lambda kind: votes[kind])
+        best = max(_WHAT, key=lambda holds: votes[holds])
         return best if 2 * votes[best] >= filled else "text"
+
+    def cells(self, types: Mapping[str, ColumnType]) -> dict[str, Cells]:
+        return {
+            name: self.texts(name) if holds == "text" else self.values(name, holds)
+            for name, holds in types.items()
+        }
 
     def texts(self, column: str, keep: tuple[str, ...] = ()) -> pl.Series:
         """Null where missing. The spellings in `keep` are names here, not signs of a gap."""
@@ -85,11 +92,11 @@ class Table:
             )
         return pl.concat(parts)
 
-    def values(self, column: str, kind: Kind = "number") -> Array:
+    def values(self, column: str, holds: ColumnType = "number") -> Array:
         """Numbers, days since 1970 or hours since midnight. NaN where missing."""
-        parts = [self._values(sheet, sheet.require(column), kind) for sheet in self.sheets]
+        parts = [self._values(sheet, sheet.require(column), holds) for sheet in self.sheets]
         values = np.concatenate([part.to_numpy() for part in parts])
-        if kind == "number" and self.dialect.missing:
+        if holds == "number" and self.dialect.missing:
             signs = (
                 pl.Series(self.dialect.missing).str.replace(",", ".").cast(pl.Float64, strict=False)
             )
@@ -110,19 +117,19 @@ class Table:
             pl.when(~text.str.to_lowercase().is_in(list(signs))).then(text)
         ).to_series()
 
-    def _values(self, sheet: Sheet, column: str, kind: Kind) -> pl.Series:
+    def _values(self, sheet: Sheet, column: str, holds: ColumnType) -> pl.Series:
         cells = sheet.frame[column]
-        if _stored_kind(cells) == kind:
+        if _stored_type(cells) == holds:
             return _stored_values(cells)
-        if kind == "number" and self._takes_points(sheet, cells):
+        if holds == "number" and self._takes_points(sheet, cells):
             direct = cells.cast(pl.Float64, strict=False)
             rest = cells.filter(direct.is_null())
             if rest.is_empty() or self._cleaned(rest).is_null().all():
                 return direct
         cells = self._cleaned(cells)
-        if kind == "time":
+        if holds == "time":
             values = spellings.hours(cells)
-        elif kind == "date":
+        elif holds == "date":
             values = self._settle(sheet, column, cells, "dates", _date_readings)
         else:
             values = self._settle(sheet, column, cells, "decimal", _number_readings)
@@ -132,7 +139,7 @@ class Table:
                 f" (nor are {len(unread) - 1} more cells)" * (len(unread) > 1),
             )
             raise InputError(
-                f"{sheet.where(unread[0], column)}: '{word:.60}' is not {_WHAT[kind]}{more}. "
+                f"{sheet.where(unread[0], column)}: '{word:.60}' is not {_WHAT[holds]}{more}. "
                 "Mend it, "
                 "or give it to --missing if it marks a gap. --categories reads a column as text."
             )
@@ -212,7 +219,7 @@ def _all_plain_numbers(cells: pl.Series) -> bool:
     return bool(np.isfinite(cells.cast(pl.Float64, strict=False).to_numpy()).all())
 
 
-def _votes(sample: pl.Series) -> dict[Kind, int]:
+def _votes(sample: pl.Series) -> dict[ColumnType, int]:
     if _all_plain_numbers(sample):
         return {"number": len(sample)}
     is_number = pl.select(pl.coalesce(*_number_readings(sample).values())).to_series().is_not_null()
@@ -225,7 +232,7 @@ def _votes(sample: pl.Series) -> dict[Kind, int]:
     return {"number": int(is_number.sum()), "date": 0 if is_excel_time else dates, "time": times}
 
 
-def _stored_kind(cells: pl.Series) -> Kind | None:
+def _stored_type(cells: pl.Series) -> ColumnType | None:
     if cells.dtype.is_numeric() or cells.dtype == pl.Duration:
         return "number"
     if cells.dtype in (pl.Date, pl.Datetime):

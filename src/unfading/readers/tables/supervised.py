@@ -10,7 +10,7 @@ from pydantic import field_validator
 
 from unfading.contract import Array
 from unfading.errors import InputError, some_of
-from unfading.readers.tables.columns import Kind, Table
+from unfading.readers.tables.columns import Cells, ColumnType, Table
 from unfading.readers.tables.grid import Dialect
 
 
@@ -44,13 +44,43 @@ class Targets:
     warnings: list[str]
 
 
-def read_targets(table: Table, names: Sequence[str], kind: str | None) -> Targets:
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """A table, parsed: its targets, and its inputs with their types."""
+
+    targets: Targets
+    types: dict[str, ColumnType]
+    cells: dict[str, Cells]
+    warnings: list[str]
+
+
+def read_examples(
+    table: Table,
+    settings: ColumnSettings,
+    *,
+    has_hierarchy: bool = False,
+    task: str | None = None,
+    types: dict[str, ColumnType] | None = None,
+) -> Examples:
+    """`task` is the column of tasks. `types` fixes the inputs, as a saved model does."""
+    if has_hierarchy and settings.kind == "regression":
+        raise InputError(
+            "A hierarchy needs a target of classes, so it cannot go with --kind regression."
+        )
+    kind = "classification" if has_hierarchy else settings.kind
+    targets = _read_targets(table, settings.target, kind)
+    types = types or _input_types(table, settings, targets.columns, task)
+    warnings = [warning for sheet in table.sheets for warning in sheet.warnings]
+    return Examples(targets, types, table.cells(types), warnings + targets.warnings)
+
+
+def _read_targets(table: Table, names: Sequence[str], kind: str | None) -> Targets:
     if not names:
         raise InputError(
             f"Name the column to predict with --target. Columns: {some_of(table.names, 30)}."
         )
     columns = named_columns(table, names)
-    is_text = any(table.kind(column) == "text" for column in columns)
+    is_text = any(table.type_of(column) == "text" for column in columns)
     classes, warnings = None, []
     if kind == "classification" or (kind is None and is_text):
         if len(columns) > 1:
@@ -77,9 +107,9 @@ def read_targets(table: Table, names: Sequence[str], kind: str | None) -> Target
     return Targets(columns, y, classes, np.flatnonzero(has_target), warnings)
 
 
-def input_kinds(
+def _input_types(
     table: Table, settings: ColumnSettings, targets: Sequence[str], task: str | None
-) -> dict[str, Kind]:
+) -> dict[str, ColumnType]:
     """Every column but the target and the task's, unless `features` lists them."""
     chosen = named_columns(table, settings.features)
     if both := [name for name in chosen if name in targets]:
@@ -92,10 +122,10 @@ def input_kinds(
         named_columns(table, settings.drop),
         named_columns(table, settings.categories),
     )
-    kinds = {name: table.kind(name) for name in chosen if name not in dropped}
-    kinds = {
-        name: "text" if name in as_text else kind for name, kind in kinds.items() if kind != "empty"
+    types = {name: table.type_of(name) for name in chosen if name not in dropped}
+    types = {
+        name: "text" if name in as_text else each for name, each in types.items() if each != "empty"
     }
-    if not kinds:
+    if not types:
         raise InputError(f"{table.sheets[0].name} has no column left to predict from.")
-    return kinds
+    return types
