@@ -204,8 +204,8 @@ def all_settings(learner: Learner) -> dict[str, Any]:
 
 def naming_settings(learner: Learner) -> dict[str, Any]:
     """The settings as the release that first stored such a learner would have listed them."""
-    as_before = learner.settings.as_before() if isinstance(learner.settings, base.Settings) else ()
-    return {key: value for key, value in all_settings(learner).items() if key not in as_before}
+    later = learner.Settings.later_defaults().items()
+    return dict(setting for setting in all_settings(learner).items() if setting not in later)
 
 
 def checked_predictions(learner: Learner, x: Inputs, outputs: int) -> Array:

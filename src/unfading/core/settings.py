@@ -42,10 +42,10 @@ class Settings(BaseModel):
     def as_json(self) -> dict[str, Any]:
         return {key: plain(value) for key, value in self}
 
-    def as_before(self) -> set[str]:
-        """The later settings that have their defaults, and so stay out of stored names."""
-        later = {key for each in type(self).__mro__ for key in vars(each).get("added_later", ())}
-        return {key for key in later if getattr(self, key) == type(self).model_fields[key].default}
+    @classmethod
+    def later_defaults(cls) -> dict[str, Any]:
+        later = (key for each in cls.__mro__ for key in vars(each).get("added_later", ()))
+        return {key: plain(cls.model_fields[key].default) for key in later}
 
 
 def _first_fault(error: ValidationError, values: Mapping[str, Any], owner: str) -> str:

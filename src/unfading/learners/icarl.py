@@ -5,7 +5,8 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from unfading.contract import Lesson
+from unfading.contract import Lesson, Spec
+from unfading.errors import InputError
 from unfading.learners.base.exemplars import ExemplarLearner
 from unfading.training.heads import CosineHead
 from unfading.training.plan import Batch, Plan, Rows
@@ -16,6 +17,11 @@ class ICaRLCNN(ExemplarLearner):
 
     name = "icarl-cnn"
     recipes: ClassVar = {"*": {"keep_epoch": "last"}, "imagenet": {"lr": 0.5}}
+
+    def check(self, spec: Spec) -> None:
+        super().check(spec)
+        if self.settings.loss == "cross_entropy":
+            raise InputError(f"{self.name} trains each output toward its own target: use loss=bce.")
 
     def plan(self, lesson: Lesson) -> Plan:
         model, teacher, stored = self.model, self.teacher(), self.memory.rows(lesson)

@@ -30,8 +30,7 @@ class LwF(GradientLearner):
             outputs = model(batch.inputs)
             total = model.loss(outputs[:, own], batch.targets[:, own])
             if teacher is not None:
-                before = teacher(batch.inputs)
-                before = before.sigmoid() if self.spec.target == "labels" else before
+                before = model.objective.as_targets(teacher(batch.inputs))
                 distance = model.loss(outputs[:, : before.shape[1]], before)
                 total = total + self.settings.strength * distance
             return total

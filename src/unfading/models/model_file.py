@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from unfading.contract import Array, Learner, Spec, all_settings, checked_predictions, start_afresh
+from unfading.contract import (
+    Array,
+    Learner,
+    Spec,
+    all_settings,
+    checked_predictions,
+    naming_settings,
+    start_afresh,
+)
 from unfading.core.settings import spell
 from unfading.core.state import State, pack, unpack
 from unfading.errors import InputError
@@ -39,7 +47,7 @@ class SavedModel:
         content |= {
             "spec": vars(learner.spec),
             "seed": learner.seed,
-            "settings": all_settings(learner),
+            "settings": naming_settings(learner),
         }
         try:
             write_state(folder / MODEL_FILE, pack(content))
@@ -85,6 +93,7 @@ def learner_from(method: Any, seed: int) -> Learner:
 def _check_same(learner: Learner, name: str, stored: dict[str, Any]) -> None:
     if learner.name != name:
         raise InputError(f"This model learns by {name}, not {learner.name}. Start another model.")
+    stored = learner.Settings.later_defaults() | stored
     for key, value in all_settings(learner).items():
         is_code = "::" in str(value) and "::" in str(stored.get(key))  # a file may have moved
         if key in stored and stored[key] != value and not is_code:

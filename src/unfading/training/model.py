@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from unfading.contract import Spec
 from unfading.core.hashing import generator
@@ -15,6 +14,7 @@ from unfading.runtime.devices import computing_in, pick_device, pick_precision
 from unfading.training.feeds import make_feed
 from unfading.training.heads import CosineHead, GrowingHead, LinearHead
 from unfading.training.networks import IMAGE_NETWORKS, MLP, build_body, dense, is_image
+from unfading.training.objectives import objective_for
 from unfading.training.recipes import Recipe
 
 
@@ -24,6 +24,7 @@ class Model(nn.Module):
     def __init__(self, recipe: Recipe, spec: Spec, seed: int) -> None:
         super().__init__()
         self.recipe, self.target = recipe, spec.target
+        self.objective = objective_for(recipe, spec)
         self.device = model_device(recipe, spec)
         on_images = is_image(spec.input_shape)
         # Small dense layers gain nothing from bfloat16, and regression needs the digits.
@@ -91,9 +92,7 @@ class Model(nn.Module):
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Averaged over the rows and over the outputs that it covers."""
-        if self.target == "values":
-            return functional.mse_loss(outputs, targets)
-        return functional.binary_cross_entropy_with_logits(outputs, targets)
+        return self.objective.loss(outputs, targets)
 
     @torch.no_grad()
     def infer(self, x: Inputs, features: bool = False) -> Tensor:

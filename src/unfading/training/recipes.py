@@ -1,6 +1,6 @@
 """A recipe says which network, optimiser and schedule. Each stream names its default."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
@@ -13,11 +13,14 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 class Recipe(Settings):
     """The defaults here are the published ten-part experiment's."""
 
+    added_later: ClassVar = ("loss",)
+
     network: Any = "mlp"
     hidden: tuple[Annotated[int, Field(ge=1, le=16384)], ...] = (64, 64)
     head: Literal["linear", "cosine"] = "linear"
     cosine_scale: PositiveFloat = 1.0
     cosine_offset: Share = 0.0
+    loss: Literal["bce", "cross_entropy"] = "bce"  # on labels; numbers take the squared error
     optimizer: Literal["adam", "sgd"] = "adam"
     lr: PositiveFloat = 1e-3
     momentum: Share = 0.9

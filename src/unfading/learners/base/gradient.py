@@ -9,6 +9,7 @@ import torch
 from unfading.contract import Array, Learner, Lesson, Spec
 from unfading.core.hashing import generator
 from unfading.core.inputs import Inputs
+from unfading.errors import InputError
 from unfading.metrics.scores import row_scores
 from unfading.runtime.devices import computing_in
 from unfading.runtime.isolation import seed_globals
@@ -37,12 +38,16 @@ class GradientLearner(Learner):
     def defaults(self, spec: Spec) -> dict[str, Any]:
         family = spec.recipe.removesuffix("-classes")
         defaults = RECIPES[spec.recipe] | self.recipes.get("*", {}) | self.recipes.get(family, {})
+        if self.settings.loss == "cross_entropy":
+            defaults["decision"] = "top"
         if self.settings.model_fields_set & {"steps", "epochs"}:
             return {key: value for key, value in defaults.items() if key not in ("steps", "epochs")}
         return defaults
 
     def check(self, spec: Spec) -> None:
         super().check(spec)
+        if spec.kind == "numbers" and self.given.get("loss") == "bce":
+            raise InputError("loss=bce is for labels. Numeric targets take the squared error.")
         takes_fused(Model(self.settings, spec, 0), self.custom_step)
 
     def start(self, spec: Spec, seed: int) -> None:
