@@ -1,12 +1,12 @@
 """A gradient method of your own. It runs on every recipe, from the MLP to ResNet-50.
 
-unfading run ten-part -m examples/own_gradient_method.py::Anchor:strength=0.1 -m ewc
+unfading run ten-part -m examples/own_gradient_method.py::Anchor+replay
 """
 
 import torch
 
 import unfading
-from unfading.learners import Batch, GradientLearner, Plan, Rows
+from unfading.learners import Batch, GradientLearner, Plan
 
 
 class Anchor(GradientLearner):
@@ -19,17 +19,15 @@ class Anchor(GradientLearner):
     distils = True  # keep the previous model, for teacher()
 
     def plan(self, lesson: unfading.Lesson) -> Plan:
-        model, teacher = self.model, self.teacher()
+        plan, teacher = super().plan(lesson), self.teacher()
+        if teacher is None:
+            return plan
 
-        def loss(batch: Batch) -> torch.Tensor:
-            features = model.features(batch.inputs)
-            total = model.loss(model.head(features), batch.targets)
-            if teacher is None:
-                return total
-            drift = (features - teacher.features(batch.inputs)).square().mean()
-            return total + self.settings.strength * drift
+        def drift(batch: Batch, features: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
+            moved = features - teacher.features(batch.inputs)
+            return self.settings.strength * moved.square().mean()
 
-        return Plan(Rows(lesson.x, lesson.y), loss=loss)
+        return self.amended(plan, drift)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ ON_VALUES = [
     "ewc:steps=12,fisher=batch,trainer=torch",
     "si:epochs=2,batch_size=16",
     "ridge:features=200",
+    "ewc+replay:steps=12",
 ]
 ON_LABELS = [
     *(f"{name}:epochs=2" for name in ("naive", "ewc", "si", "mas", "lwf", "replay", "der", "agem")),
@@ -28,6 +29,7 @@ ON_LABELS = [
     "lucir:epochs=2,hcv=true,total=30",
     "replay:epochs=3,optimizer=sgd,weight_decay=0.01,schedule=plateau,keep_epoch=best",
     "joint:epochs=2,at_once=true",
+    "si+icarl-norm:epochs=2",
     "ncm",
     "ncm:hcv=true",
     "ranpac:features=40,true_hierarchy=true",

@@ -80,6 +80,8 @@ class Learner(Stateful):
         "_left",
     )
 
+    rule_hooks: ClassVar[tuple[str, ...]] = ("learn",)  # the methods that hold a learner's rule
+
     settings: Any = None
     given: dict[str, Any]
     spec: Spec
@@ -152,6 +154,7 @@ class Learner(Stateful):
 
     def bind(self, spec: Spec, seed: int) -> None:
         """Settle the settings for this kind of stream, without building anything."""
+        _check_parents(type(self))
         is_bound = vars(self).get("spec") == spec
         self.spec, self.seed = spec, seed
         if is_bound:
@@ -165,6 +168,23 @@ class Learner(Stateful):
         except InputError:
             del self.spec
             raise
+
+
+def _check_parents(learner: type[Learner]) -> None:
+    """Of two parents' rules, one that never calls super() would hide the other in silence."""
+    parents = [each for each in learner.__mro__ if issubclass(each, Learner)]
+    for hook in learner.rule_hooks:
+        owners = [each for each in parents if hook in vars(each)]
+        last = next(each for each in owners if not _calls_super(getattr(each, hook)))
+        for hidden in (e for e in owners[owners.index(last) :] if not issubclass(last, e)):
+            raise InputError(
+                f"{last.name} and {hidden.name} cannot combine in {learner.name}: "
+                f"{last.__name__}.{hook} does not call super().{hook}."
+            )
+
+
+def _calls_super(method: Any) -> bool:
+    return "super" in getattr(getattr(inspect.unwrap(method), "__code__", None), "co_names", ())
 
 
 def start_afresh(learner: Learner, spec: Spec, seed: int) -> None:

@@ -41,7 +41,7 @@ class Mean(Learner):
 
 
 def test_the_cases_cover_every_method():
-    assert {text.partition(":")[0] for text, _ in EVERY_CASE} == set(METHODS)
+    assert {text.partition(":")[0] for text, _ in EVERY_CASE} >= set(METHODS)
 
 
 @pytest.mark.parametrize(("method", "stream"), EVERY_CASE)

@@ -16,6 +16,7 @@ from .mas import MAS as MAS
 from .naive import Naive as Naive
 from .ncm import NCM as NCM
 from .ranpac import RanPAC as RanPAC
+from .registry import combine as combine
 from .registry import make as make
 from .replay import Replay as Replay
 from .ridge import Ridge as Ridge

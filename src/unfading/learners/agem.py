@@ -9,7 +9,7 @@ from torch import Tensor
 from unfading.contract import Lesson
 from unfading.learners.base.memory import MemoryLearner
 from unfading.training.gradients import gradients_of
-from unfading.training.plan import Batch, Plan, Rows
+from unfading.training.plan import Batch, Plan
 
 
 class AGEM(MemoryLearner):
@@ -23,21 +23,15 @@ class AGEM(MemoryLearner):
     recipes: ClassVar = {"*": {"keep_epoch": "last"}, "imagenet": {"lr": 0.5}}
 
     def plan(self, lesson: Lesson) -> Plan:
-        model, taught = self.model, self.taught(lesson)
-        old = slice(lesson.new_outputs.start or None)
-        # One class among several is chosen by comparing outputs, so all must be trained together.
-        own = slice(None) if self.settings.decision == "top" else taught
-
-        def loss(batch: Batch) -> Tensor:
-            return model.loss(model(batch.inputs)[:, own], batch.targets[:, own])
+        model, old = self.model, slice(lesson.new_outputs.start or None)
 
         def transform(batch: Batch) -> None:
             if stored := batch.aside:
                 on_stored = model.loss(model(stored.inputs)[:, old], stored.targets[:, old])
                 project(list(model.trainable().values()), gradients_of(on_stored, model))
 
-        rows, stored = Rows(lesson.x, lesson.y), self.memory.rows(lesson)
-        return Plan(rows, aside=stored, loss=loss, transform=transform)
+        plan, own = super().plan(lesson), self.own_outputs(lesson)
+        return self.amended(plan, covered=own, transform=transform, aside=self.memory.rows(lesson))
 
 
 def project(weights: Sequence[Tensor], reference: Sequence[Tensor]) -> None:

@@ -7,7 +7,7 @@ from pydantic import NonNegativeFloat
 from unfading.contract import Array, Lesson
 from unfading.core.inputs import Inputs
 from unfading.learners.base.memory import MemoryLearner, MemorySettings, widened
-from unfading.training.plan import Batch, Plan, Rows
+from unfading.training.plan import Batch, Plan
 
 
 class DER(MemoryLearner):
@@ -36,14 +36,11 @@ class DER(MemoryLearner):
             if name in ("outputs", "existed")
         }
 
-        def loss(batch: Batch) -> torch.Tensor:
-            fresh = model.loss(model(batch.inputs), batch.targets)
-            if (old := batch.aside) is None:
-                return fresh
+        def replayed(batch: Batch, *_: torch.Tensor) -> torch.Tensor:
+            old, alpha, beta = batch.aside, float(self.settings.alpha), float(self.settings.beta)
+            assert old is not None
             outputs, existed = model(old.inputs), then["existed"][old.rows]
             drift = ((outputs - then["outputs"][old.rows]) * existed).square().sum() / existed.sum()
-            replayed = model.loss(outputs, old.targets)
-            total: torch.Tensor = self.settings.alpha * drift + self.settings.beta * replayed
-            return fresh + total
+            return beta * model.loss(outputs, old.targets) + torch.mul(drift, alpha)
 
-        return Plan(Rows(lesson.x, lesson.y), aside=stored, loss=loss)
+        return self.amended(super().plan(lesson), *[replayed] * bool(stored), aside=stored)

@@ -32,14 +32,15 @@ class ICaRLCNN(ExemplarLearner):
         trusted = np.pad(trusted, ((0, len(stored or ())), (0, 0)))
         is_trusted = torch.tensor(trusted, device=model.device)
 
-        def loss(batch: Batch) -> torch.Tensor:
-            targets = batch.targets.clone()
+        def targets(batch: Batch) -> torch.Tensor:
+            mixed = batch.targets.clone()
             if teacher is not None:
                 before = teacher(batch.inputs).sigmoid()
-                targets[:, :old] = torch.where(is_trusted[batch.rows], targets[:, :old], before)
-            return model.loss(model(batch.inputs), targets)
+                mixed[:, :old] = torch.where(is_trusted[batch.rows], mixed[:, :old], before)
+            return mixed
 
-        return Plan(Rows(lesson.x, labels), replayed=stored, loss=loss)
+        rows = Rows(lesson.x, labels)
+        return self.amended(super().plan(lesson), targets=targets, rows=rows, replayed=stored)
 
 
 class ICaRLNorm(ICaRLCNN):

@@ -6,7 +6,7 @@ from unfading.contract import Lesson, Privilege, Spec
 from unfading.errors import InputError
 from unfading.learners.base.gradient import GradientLearner
 from unfading.learners.base.memory import Memory
-from unfading.training.plan import Plan, Rows
+from unfading.training.plan import Plan
 from unfading.training.recipes import Recipe
 
 
@@ -20,6 +20,7 @@ class Joint(GradientLearner):
         at_once: bool = False
 
     name = "joint"
+    needs_alone = ("the stored rows",)
     recipes: ClassVar = {
         "ten-part": {"steps": 800, "lr": 3e-3},
         "table": {"steps": 3000, "lr": 3e-3},
@@ -47,9 +48,14 @@ class Joint(GradientLearner):
         self.memory = Memory()
 
     def plan(self, lesson: Lesson) -> Plan:
-        return Plan(Rows(lesson.x, lesson.y) + self.memory.rows(lesson))
+        plan = super().plan(lesson)
+        return self.amended(plan, rows=plan.rows + self.memory.rows(lesson))
+
+    def own_outputs(self, lesson: Lesson) -> None:
+        """Its rows have targets for every output."""
 
     def consolidate(self, lesson: Lesson) -> None:
+        super().consolidate(lesson)
         if not lesson.cumulative:
             self.memory.add(lesson.x, y=lesson.y)
             self.stored_rows = len(self.memory)

@@ -52,20 +52,20 @@ class LUCIR(ExemplarLearner):
         stored_class = np.append(np.full(len(lesson.y), -1), self.memory.columns.get("group", []))
         own_class = torch.tensor(stored_class, dtype=torch.int64, device=model.device)
 
-        def loss(batch: Batch) -> Tensor:
-            features = model.features(batch.inputs)
-            logits = model.head(features)
-            total = model.loss(logits, batch.targets)
-            if teacher is not None:
-                kept = functional.cosine_similarity(features, teacher.features(batch.inputs))
-                total = total + strength * (1 - kept).mean()
-            if teacher is not None and new:
-                cosines = logits / model.head.get_parameter("sigma").detach()
-                total = total + ranking(cosines, own_class[batch.rows], old, self.settings.margin)
-            return total
+        def less_forget(batch: Batch, features: Tensor, logits: Tensor) -> Tensor:
+            assert teacher is not None
+            before = teacher.features(batch.inputs)
+            kept = functional.cosine_similarity(features[:, : before.shape[1]], before)
+            return float(strength) * (1 - kept).mean()
 
+        def margin(batch: Batch, features: Tensor, logits: Tensor) -> Tensor:
+            cosines = logits / model.head.get_parameter("sigma").detach()
+            return ranking(cosines, own_class[batch.rows], old, self.settings.margin)
+
+        terms = [] if teacher is None else [less_forget, margin] if new else [less_forget]
+        rows = Rows(lesson.x, self.labels(lesson.y))
         replayed = stored and Rows(stored.x, self.labels(stored.y))
-        return Plan(Rows(lesson.x, self.labels(lesson.y)), replayed=replayed, loss=loss)
+        return self.amended(super().plan(lesson), *terms, rows=rows, replayed=replayed)
 
 
 def ranking(cosines: Tensor, own_class: Tensor, old: int, margin: float) -> Tensor:

@@ -1,11 +1,11 @@
 """Learning without Forgetting (Li and Hoiem, 2016)."""
 
-import torch
 from pydantic import NonNegativeFloat
+from torch import Tensor
 
 from unfading.contract import Lesson
 from unfading.learners.base.gradient import GradientLearner
-from unfading.training.plan import Batch, Plan, Rows
+from unfading.training.plan import Batch, Plan
 from unfading.training.recipes import Recipe
 
 
@@ -21,18 +21,16 @@ class LwF(GradientLearner):
 
     name = "lwf"
     custom_step = distils = True
+    needs_alone = ("the teacher",)
 
     def plan(self, lesson: Lesson) -> Plan:
         model, teacher = self.model, self.teacher()
-        own = slice(None) if self.settings.decision == "top" else self.taught(lesson)
+        plan = self.amended(super().plan(lesson), covered=self.own_outputs(lesson))
+        if teacher is None:
+            return plan
 
-        def loss(batch: Batch) -> torch.Tensor:
-            outputs = model(batch.inputs)
-            total = model.loss(outputs[:, own], batch.targets[:, own])
-            if teacher is not None:
-                before = model.objective.as_targets(teacher(batch.inputs))
-                distance = model.loss(outputs[:, : before.shape[1]], before)
-                total = total + self.settings.strength * distance
-            return total
+        def distance(batch: Batch, features: Tensor, outputs: Tensor) -> Tensor:
+            before = model.objective.as_targets(teacher(batch.inputs))
+            return float(self.settings.strength) * model.loss(outputs[:, : before.shape[1]], before)
 
-        return Plan(Rows(lesson.x, lesson.y), loss=loss)
+        return self.amended(plan, distance)

@@ -1,6 +1,8 @@
 """Methods by name. A new one is a file here, a line in METHODS and a line in __init__.pyi."""
 
 import inspect
+from functools import cache
+from itertools import permutations
 from typing import Any
 
 from unfading import learners
@@ -40,10 +42,57 @@ def split_method(text: str) -> tuple[str, dict[str, Any]]:
     source, separator, _ = head.rpartition("::")
     name, _, settings = text[len(source + separator) :].partition(":")
     name = source + separator + name.strip()
-    return ALIASES.get(name, name), parse_settings(settings)
+    return "+".join(ALIASES.get(part, part) for part in method_parts(name)), parse_settings(
+        settings
+    )
+
+
+def method_parts(name: str) -> list[str]:
+    """`ewc+mine.py::Mine` is two methods, but a path may hold a plus too."""
+    parts: list[str] = []
+    for piece in name.split("+"):
+        if parts and "::" in name and "::" not in parts[-1] and parts[-1] not in METHODS | ALIASES:
+            parts[-1] += f"+{piece}"
+        else:
+            parts.append(piece.strip())
+    return parts
+
+
+def combine(*methods: str | type[Learner]) -> type[Learner]:
+    """The class that runs several gradient methods at once, as `make("ewc+replay")` does."""
+    classes: list[Any] = [method_class(m) if isinstance(m, str) else m for m in methods]
+    return _combined(tuple(classes))
+
+
+@cache
+def _combined(methods: tuple[Any, ...]) -> type[Learner]:
+    names = [getattr(method, "name", str(method)) for method in methods]
+    name = "+".join(names)
+    for method, own in zip(methods, names, strict=True):
+        if not (isinstance(method, type) and issubclass(method, learners.GradientLearner)):
+            raise InputError(f"{name} cannot combine: {own} is not a gradient method.")
+    if any(issubclass(a, b) for a, b in permutations(methods, 2)):
+        raise InputError(f"{name} cannot combine: one of them holds the other already.")
+    combined: Any = type(name, methods, {"name": name, "__module__": __name__})
+    if combined.why_uncombinable:
+        raise InputError(combined.why_uncombinable)
+    return combined  # type: ignore[no-any-return]
+
+
+def __getattr__(name: str) -> Any:
+    """Where pickle finds a combination of our methods again."""
+    if "+" in name and is_ours(name):
+        return method_class(name)
+    raise AttributeError(name)
+
+
+def is_ours(name: str) -> bool:
+    return all(part in METHODS for part in name.split("+"))
 
 
 def method_class(name: str) -> Any:
+    if len(parts := method_parts(name)) > 1:
+        return combine(*parts)
     if "::" in name:
         return load_object(name)
     name = ALIASES.get(name, name)

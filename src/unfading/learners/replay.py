@@ -1,8 +1,10 @@
 """Experience replay."""
 
+from torch import Tensor
+
 from unfading.contract import Lesson
 from unfading.learners.base.memory import MemoryLearner
-from unfading.training.plan import Plan, Rows
+from unfading.training.plan import Plan
 
 
 class Replay(MemoryLearner):
@@ -14,4 +16,8 @@ class Replay(MemoryLearner):
     name = "replay"
 
     def plan(self, lesson: Lesson) -> Plan:
-        return Plan(Rows(lesson.x, lesson.y), replayed=self.memory.rows(lesson))
+        return self.amended(super().plan(lesson), replayed=self.memory.rows(lesson))
+
+    def own_outputs(self, lesson: Lesson) -> Tensor | None:
+        """Stored rows bring targets for the old outputs too."""
+        return None if len(self.memory) else super().own_outputs(lesson)

@@ -1,6 +1,5 @@
 """Synaptic intelligence (Zenke et al., 2017)."""
 
-from dataclasses import replace
 from typing import ClassVar
 
 from pydantic import NonNegativeFloat, PositiveFloat
@@ -36,7 +35,7 @@ class SI(PenaltyLearner):
         }
 
     def plan(self, lesson: Lesson) -> Plan:
-        return replace(super().plan(lesson), path_integral=True)
+        return self.amended(super().plan(lesson), path_integral=True)
 
     def importance(self, lesson: Lesson) -> Tensors:
         origin, self.origin = self.origin, {}

@@ -18,7 +18,7 @@ from unfading.core.settings import spell
 from unfading.core.state import State, pack, unpack
 from unfading.errors import InputError
 from unfading.learners.estimator import as_learner
-from unfading.learners.registry import METHODS, make_seeded, method_class
+from unfading.learners.registry import is_ours, make_seeded, method_class
 from unfading.models.image_reading import ImageReading
 from unfading.models.table_reading import TableReading
 from unfading.store.state_file import read_state, write_state
@@ -65,7 +65,7 @@ class SavedModel:
         name, settings = content["method"], content.pop("settings")
         if method is not None:
             learner = learner_from(method, content["seed"])
-        elif name in METHODS and "::" not in str(settings):
+        elif is_ours(name) and "::" not in str(settings):
             learner = method_class(name)(**settings)
         else:
             raise InputError(

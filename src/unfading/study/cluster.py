@@ -10,6 +10,7 @@ from typing import Any
 
 from unfading.core.hashing import fingerprint
 from unfading.errors import InputError
+from unfading.learners.registry import method_parts
 from unfading.result import Result
 from unfading.runtime.files import replacing
 from unfading.runtime.isolation import one_run_at_a_time
@@ -111,10 +112,12 @@ def _run_here(job: Job, files: Files, code: str) -> Result:
         return moved.get(value, value) if isinstance(value, str) else value
 
     settings = {key: local(value) for key, value in job.method.settings.items()}
-    options = job.options
+    source, options = job.method.source, job.options
+    if isinstance(source, str):
+        source = "+".join(map(local, method_parts(source)))
     if options.checkpoints and not options.checkpoints.parent.is_dir():  # no shared disk
         options = replace(options, checkpoints=None)
-    here = replace(job, method=MethodChoice(local(job.method.source), settings), options=options)
+    here = replace(job, method=MethodChoice(source, settings), options=options)
     return replace(run_job(here), method_settings=job.header.method_settings)
 
 

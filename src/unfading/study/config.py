@@ -12,7 +12,7 @@ from pydantic import Field, PositiveInt, model_validator
 from unfading.core.limits import check_limit
 from unfading.core.settings import Settings, checked_seed, parse_seeds, spell
 from unfading.errors import InputError, unknown_name
-from unfading.learners.registry import split_method
+from unfading.learners.registry import method_parts, split_method
 from unfading.streams.registry import PATH_SETTINGS, STREAMS, is_named
 from unfading.study.jobs import MethodChoice, StreamChoice
 
@@ -160,7 +160,8 @@ def _experiment(part: _Experiment, top: _File, folder: Path, data: str | Path | 
             if both := settings.keys() & method.tune.keys():
                 raise InputError(f"{method.name}: '{both.pop()}' is both given and tuned.")
             located = {key: _code_beside(value, folder) for key, value in settings.items()}
-            method_choices.append(MethodChoice(_code_beside(name, folder), located, title))
+            source = "+".join(_code_beside(part, folder) for part in method_parts(name))
+            method_choices.append(MethodChoice(source, located, title))
             if method.tune:
                 spaces[method_choices[-1]] = {k: _range(k, v) for k, v in method.tune.items()}
     seeds = next(each for each in (part.seeds, top.seeds, "0-4") if each is not None)

@@ -15,7 +15,7 @@ from unfading.core.text import file_name
 from unfading.errors import InputError, UnfadingError
 from unfading.evaluation.evaluate import OnProgress, describe_run, evaluate
 from unfading.learners.estimator import as_learner
-from unfading.learners.registry import make_seeded, split_method
+from unfading.learners.registry import make_seeded, method_parts, split_method
 from unfading.result import Result
 from unfading.runtime.usercode.fingerprints import own_code, users_code
 from unfading.runtime.usercode.identity import identity
@@ -101,7 +101,8 @@ class MethodChoice:
 
     def references(self) -> list[str]:
         """Each `file.py::Name` that the method needs."""
-        values = [self.source, *self.settings.values()]
+        names = method_parts(self.source) if isinstance(self.source, str) else []
+        values = [*names, *self.settings.values()]
         return [value for value in values if isinstance(value, str) and "::" in value]
 
 

@@ -20,6 +20,7 @@ class ExemplarLearner(MemoryLearner):
 
     targets = ("labels",)
     custom_step = distils = True
+    needs_alone = ("the stored rows", "the teacher")
 
     def start(self, spec: Spec, seed: int) -> None:
         super().start(spec, seed)

@@ -1,6 +1,11 @@
-"""What all gradient methods share. A method adds `prepare`, `plan` and `consolidate`."""
+"""What all gradient methods share. A method adds `prepare`, `plan` and `consolidate`.
 
+Each of those calls super() and builds on what it gets, so methods combine by inheritance.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,10 +15,12 @@ from unfading.contract import Array, Learner, Lesson, Spec
 from unfading.core.hashing import generator
 from unfading.core.inputs import Inputs
 from unfading.errors import InputError
+from unfading.learners.base.combining import merge_methods
 from unfading.metrics.scores import row_scores
 from unfading.runtime.devices import computing_in
 from unfading.runtime.isolation import seed_globals
 from unfading.training.loop import takes_fused, train, warm_up
+from unfading.training.losses import Loss, Term
 from unfading.training.model import Model
 from unfading.training.plan import Batch, Plan, Rows, Session, Tensors
 from unfading.training.recipes import RECIPES, Recipe
@@ -34,6 +41,16 @@ class GradientLearner(Learner):
     custom_step: ClassVar[bool] = False
     # True to keep the weights from before each task, for `teacher()`.
     distils: ClassVar[bool] = False
+    # What it cannot share with a method that it is combined with, and why a combination fails.
+    needs_alone: ClassVar[tuple[str, ...]] = ()
+    why_uncombinable: ClassVar[str | None] = None
+    rule_hooks = ("learn", "prepare", "plan", "consolidate")
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        methods = [base for base in cls.__bases__ if issubclass(base, GradientLearner)]
+        if len(methods) > 1:
+            merge_methods(cls, methods)
 
     def defaults(self, spec: Spec) -> dict[str, Any]:
         family = spec.recipe.removesuffix("-classes")
@@ -45,6 +62,8 @@ class GradientLearner(Learner):
         return defaults
 
     def check(self, spec: Spec) -> None:
+        if self.why_uncombinable and "plan" not in vars(type(self)):
+            raise InputError(self.why_uncombinable)
         super().check(spec)
         if spec.kind == "numbers" and self.given.get("loss") == "bce":
             raise InputError("loss=bce is for labels. Numeric targets take the squared error.")
@@ -69,6 +88,31 @@ class GradientLearner(Learner):
     def plan(self, lesson: Lesson) -> Plan:
         """How to train on this task. A resumed run asks again, so it must change no state."""
         return Plan(Rows(lesson.x, lesson.y))
+
+    def amended(
+        self,
+        plan: Plan,
+        *terms: Term,
+        covered: torch.Tensor | None = None,
+        targets: Callable[[Batch], torch.Tensor] | None = None,
+        transform: Callable[[Batch], None] | None = None,
+        **fields: Any,
+    ) -> Plan:
+        """`plan` with more in it, and all that other methods have put there.
+
+        Each of `terms` is added to the loss. The recipe's loss may be narrowed to the `covered`
+        outputs, or get other `targets`. `transform` follows any earlier one.
+        """
+        loss = plan.loss if isinstance(plan.loss, Loss) else Loss(self.model, plan.loss)
+        changes: dict[str, Any] = {"covered": covered, "targets": targets}
+        changes = {name: value for name, value in changes.items() if value is not None}
+        if changes and loss.own:
+            raise InputError(f"{self.name} cannot amend a loss that one of its methods replaces.")
+        if terms or changes or (self.custom_step and not plan.loss):
+            fields["loss"] = replace(loss, terms=loss.terms + terms, **changes)
+        if transform:
+            fields["transform"] = partial(_in_turn, [plan.transform, transform])
+        return replace(plan, **fields)
 
     def consolidate(self, lesson: Lesson) -> None:
         """Once after each task."""
@@ -123,6 +167,13 @@ class GradientLearner(Learner):
             outputs = outputs[lesson.y.any(axis=0)]
         return torch.tensor(outputs, device=self.model.device)
 
+    def own_outputs(self, lesson: Lesson) -> torch.Tensor | None:
+        """What a method narrows its loss to, so as to spare old outputs. None for all.
+
+        One class among several is chosen by comparing outputs, so those train together.
+        """
+        return None if self.settings.decision == "top" else self.taught(lesson)
+
     def provenance(self) -> dict[str, str]:
         device, trainer = self.model.device.type, "+".join(self.trainers)
         return {"device": device, "trainer": trainer, "precision": self.model.precision}
@@ -150,3 +201,8 @@ class GradientLearner(Learner):
             self.warn("Without validation rows, schedule=plateau and keep_epoch=best do nothing.")
             return None
         return score
+
+
+def _in_turn(transforms: list[Callable[[Batch], None] | None], batch: Batch) -> None:
+    for transform in filter(None, transforms):
+        transform(batch)

@@ -1,7 +1,7 @@
 """Stored rows, and the base of the methods that keep some."""
 
 import math
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import NonNegativeInt, model_validator
@@ -75,6 +75,8 @@ class MemoryLearner(GradientLearner):
     class Settings(MemorySettings):
         pass
 
+    needs_alone: ClassVar[tuple[str, ...]] = ("the stored rows",)
+
     def defaults(self, spec: Spec) -> dict[str, Any]:
         published = 20 if spec.target == "labels" else 32
         return super().defaults(spec) | ({"keep": published} if self.settings.total is None else {})
@@ -99,6 +101,7 @@ class MemoryLearner(GradientLearner):
         return {}
 
     def consolidate(self, lesson: Lesson) -> None:
+        super().consolidate(lesson)
         by_class = self.spec.target == "labels"
         members = lesson.y if by_class else np.ones((len(lesson.y), 1), dtype=bool)
         total = self.settings.total

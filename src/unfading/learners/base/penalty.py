@@ -10,6 +10,8 @@ from unfading.training.plan import Penalty, Plan, Rows, Tensors
 class PenaltyLearner(GradientLearner):
     """Adds ½·strength·Σ importance·(θ − θ*)² for each finished task."""
 
+    needs_alone = ("the penalty",)
+
     def start(self, spec: Spec, seed: int) -> None:
         super().start(spec, seed)
         self.penalty = Penalty()
@@ -21,9 +23,10 @@ class PenaltyLearner(GradientLearner):
         weights = self.penalty.weight.values()
         if weights and not any(weight.any() for weight in weights):
             self.warn(f"The penalty of {self.name} is zero everywhere, so it trains as naive does.")
-        return Plan(Rows(lesson.x, lesson.y), penalty=self.penalty)
+        return self.amended(super().plan(lesson), penalty=self.penalty)
 
     def consolidate(self, lesson: Lesson) -> None:
+        super().consolidate(lesson)
         strength = self.settings.strength
         weight = {name: strength * value for name, value in self.importance(lesson).items()}
         self.penalty.add(weight, dict(self.model.trainable()))

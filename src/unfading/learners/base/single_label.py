@@ -33,6 +33,7 @@ class SingleLabelLearner(Learner):
         pass
 
     targets = ("labels",)
+    rule_hooks = ("learn", "update")
 
     @property
     def privilege(self) -> Privilege | None:

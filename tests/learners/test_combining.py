@@ -1,0 +1,150 @@
+"""Two methods at once do both, or are refused by name."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from pytest import approx
+from torch.nn.functional import cross_entropy
+
+import unfading
+from helpers import ROOT, small_labels, small_values
+from unfading import InputError, evaluate, learners, streams
+from unfading.learners import EWC, Batch, GradientLearner, Plan, Replay, Rows
+
+
+def weights(learner, stream):
+    learner = learners.make(learner, steps=8) if isinstance(learner, str) else learner
+    evaluate(learner, stream())
+    return torch.cat([value.detach().flatten() for value in learner.model.parameters()]).tolist()
+
+
+@pytest.mark.parametrize("stream", [small_values, small_labels])
+@pytest.mark.parametrize(
+    ("first", "second"), [("ewc", "replay"), ("mas", "der"), ("ewc", "agem"), ("si", "replay")]
+)
+def test_each_half_turned_off_leaves_the_other(first, second, stream):
+    both = f"{first}+{second}"
+    assert weights(f"{both}:strength=0", stream) == weights(second, stream)
+    if second == "replay":  # the others change the first task too
+        assert weights(f"{both}:keep=0", stream) == weights(first, stream)
+    together = weights(both, stream)
+    assert together == weights(f"{second}+{first}", stream)
+    assert together not in (weights(first, stream), weights(second, stream))
+
+
+@pytest.mark.parametrize("method", ["lwf+replay", "replay+lwf"])
+def test_replayed_rows_train_the_old_outputs_that_lwf_would_spare(method):
+    assert weights(f"{method}:strength=0", small_labels) == weights("replay", small_labels)
+    assert weights(f"{method}:keep=0", small_labels) == weights("lwf", small_labels)
+
+
+def test_inheriting_from_two_methods_does_both():
+    class Both(EWC, Replay):
+        class Settings(EWC.Settings):
+            extra: int = 1
+
+    settings = {"steps": 8, "keep": 5, "strength": 30}
+    expected = weights("ewc+replay:keep=5,strength=30", small_values)
+    assert weights(Both(**settings, extra=2), small_values) == expected
+    assert weights(learners.combine(EWC, "replay")(**settings), small_values) == expected
+
+
+def test_a_second_methods_own_defaults_hold():
+    class Slow(GradientLearner):
+        class Settings(GradientLearner.Settings):
+            cosine_offset: float = 0.5
+
+    learner = learners.combine(EWC, Slow, "icarl-cnn")()
+    learner.bind(unfading.Spec((8, 8, 3), "labels", 0, "cifar", "cpu"), 0)
+    assert (learner.settings.cosine_offset, learner.settings.keep_epoch) == (0.5, "last")
+    assert learner.targets == ("labels",)
+
+
+@pytest.mark.parametrize(
+    ("method", "words"),
+    [
+        ("ewc+si", ["ewc and si", "penalty"]),
+        ("er+der", ["replay and der", "stored rows"]),
+        ("lwf+ewc", ["'strength'"]),
+        ("ridge+replay", ["ridge is not a gradient method"]),
+        ("replay+replay", ["holds the other"]),
+        ("ewc+replya", ["Did you mean 'replay'"]),
+    ],
+)
+def test_a_pair_that_cannot_combine_is_named(cli, method, words):
+    assert cli("run ten-part -m", method).is_refusal(*words)
+
+
+class Unchained(GradientLearner):
+    def plan(self, lesson):
+        return Plan(Rows(lesson.x, lesson.y))
+
+
+@pytest.mark.parametrize(
+    ("parents", "words"),
+    [
+        ((EWC, learners.SI), "ewc and si"),
+        ((Unchained, Replay), r"Unchained.plan does not call super"),
+        ((learners.NCM, learners.RanPAC), "ncm and ranpac"),
+        ((learners.Lineage, Replay), "lineage and GradientLearner"),
+    ],
+)
+def test_inheritance_that_would_drop_a_method_is_refused(parents, words):
+    with pytest.raises(InputError, match=words):
+        evaluate(type("Both", parents, {})(), small_labels())
+
+
+def test_a_combination_is_stored_pickled_and_found_beside_a_study():
+    table = {"a": np.arange(40), "y": np.arange(40) / 9}
+    unfading.learn("model", table, "ewc+replay:steps=5", target="y")
+    assert unfading.learn("model", table | {"a": np.arange(40) + 1}).method == "ewc+replay"
+    learner = learners.make("ewc+replay:keep=3")
+    assert pickle.loads(pickle.dumps(learner)).settings == learner.settings
+    folder = Path("a+b")
+    folder.mkdir()
+    (folder / "own.py").write_text((ROOT / "examples/own_gradient_method.py").read_text())
+    (folder / "s.toml").write_text(
+        'seeds = 0\nstreams = ["iirc-toy"]\nmethods = ["replay+own.py::Anchor:steps=2"]'
+    )
+    with ThreadPoolExecutor(1) as executor:
+        (run,) = unfading.run_study(folder / "s.toml", executor=executor).runs
+    assert (run.error, run.method) == (None, "replay+Anchor") and run.cost["stored_rows"]
+
+
+def classes():
+    y = np.repeat(np.arange(4), 30)
+    x = np.eye(4)[y] + np.random.default_rng(0).normal(0, 0.1, (120, 4))
+    return streams.from_arrays(x, y.astype(str), y // 2)
+
+
+def test_cross_entropy_is_softmax_for_the_loss_and_for_the_teacher():
+    stream, learner = classes(), learners.LwF(loss="cross_entropy", steps=9, standardize=False)
+    learner.start(stream.spec("cpu"), 0)
+    learner.learn(stream.lesson(0))
+    learner.teacher_weights = learner.model.weights()
+    learner.prepare(lesson := stream.lesson(1))
+    x, y = torch.tensor(lesson.x), torch.tensor(lesson.y).float()
+    outputs, before = learner.model(x), learner.teacher()(x).softmax(dim=1)
+    kept = -(before * outputs[:, :2].log_softmax(dim=1)).sum(dim=1).mean()
+    expected = cross_entropy(outputs, y.argmax(dim=1)) + kept
+    assert learner.plan(lesson).loss(Batch(x, y, None)).item() == approx(expected.item())
+    assert evaluate(learners.Replay(loss="cross_entropy", steps=60), stream).metrics["acc"] == 1
+
+
+@pytest.mark.parametrize(
+    ("method", "stream", "words"),
+    [
+        ("naive:loss=cross_entropy", small_labels, "sets of labels"),
+        ("naive:loss=cross_entropy", small_values, "numeric targets"),
+        ("naive:loss=bce", small_values, "squared error"),
+        ("naive:loss=cross_entropy,decision=threshold", classes, "decision=top"),
+        ("icarl-cnn:loss=cross_entropy", classes, "loss=bce"),
+    ],
+)
+def test_a_loss_that_does_not_fit_is_refused(method, stream, words):
+    with pytest.raises(InputError, match=words):
+        evaluate(learners.make(method), stream())
