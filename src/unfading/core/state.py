@@ -105,7 +105,13 @@ def _revive(saved: Any, live: Any, name: str) -> Any:
     if isinstance(saved, _SavedObject):
         if not hasattr(live, "load_state_dict"):
             raise LearnerError(f"Cannot restore '{name}': create it in start(), not later.")
-        live.load_state_dict(saved.content)
+        try:
+            live.load_state_dict(saved.content)
+        except RuntimeError as error:  # how PyTorch reports other names or shapes
+            raise LearnerError(
+                f"Cannot restore '{name}': {' '.join(str(error).split()):.300} A gradient "
+                "method's network may grow, but only in its grow_for_task(task)."
+            ) from None
         return live
     if isinstance(saved, list | tuple):
         padded = [*(live if isinstance(live, list | tuple) else ()), *[None] * len(saved)]

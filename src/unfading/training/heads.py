@@ -4,9 +4,21 @@ Each task's rows are a parameter of their own, so optimiser state and penalties 
 padding, and old rows can be frozen.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from unfading.errors import LearnerError
+
+
+def padded(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    """With zeros at the end of each axis, where a growing network puts its new units."""
+    missing = [new - old for new, old in zip(shape, tensor.shape, strict=False)]
+    if len(shape) != tensor.ndim or min(missing, default=0) < 0:
+        raise LearnerError(f"A network may only grow: {tuple(tensor.shape)} became {tuple(shape)}.")
+    return functional.pad(tensor, [n for each in reversed(missing) for n in (0, each)])
 
 
 class GrowingHead(nn.Module):
@@ -21,6 +33,13 @@ class GrowingHead(nn.Module):
 
     def grow(self, outputs: int) -> None:
         raise NotImplementedError
+
+    def widen(self, features: int) -> None:
+        """Old classes start by ignoring the new features."""
+        for i, block in enumerate(self.weights):
+            wider = padded(block.detach(), (len(block), features))
+            self.weights[i] = nn.Parameter(wider, block.requires_grad)
+        self.features = features
 
     def _uniform(self, *shape: int) -> Tensor:
         return (2 * torch.rand(shape) - 1) * float(self.features**-0.5)

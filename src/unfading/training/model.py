@@ -1,6 +1,7 @@
 """A body and a head, on a device."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -26,22 +27,49 @@ class Model(nn.Module):
         self.recipe, self.target = recipe, spec.target
         self.objective = objective_for(recipe, spec)
         self.device = model_device(recipe, spec)
+        self.input_shape, self.seed, self.grown = spec.input_shape, seed, 0
         on_images = is_image(spec.input_shape)
         # Small dense layers gain nothing from bfloat16, and regression needs the digits.
         wanted = "float32" if recipe.precision == "auto" and not on_images else recipe.precision
         self.precision = pick_precision(wanted, self.device)
 
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(int(generator(seed, "weights").integers(2**32)))
+        with self._drawing("weights"):
             self.body = build_body(recipe, spec).float().cpu()
-            self.head = self._build_head(spec, self._feature_count(spec))
+            self.head = self._build_head(spec, self._feature_count())
+        self._place()
+
+    def grow_to(self, task: int) -> None:
+        """Call the body's `grow_for_task`, if it has one, for each task up to this.
+
+        The calls are seeded and counted, so a restored model can repeat them.
+        """
+        grow = getattr(self.body, "grow_for_task", None)
+        while grow and self.grown < task:
+            self.grown += 1
+            self.cpu()
+            with self._drawing("growth", self.grown):
+                grow(self.grown)
+                features = self._feature_count()
+            if isinstance(self.head, GrowingHead):
+                self.head.widen(features)
+            self.register_buffer("grown_to", torch.tensor(self.grown))
+            self._place()
+
+    @contextmanager
+    def _drawing(self, purpose: str, *position: int) -> Iterator[None]:
+        with torch.random.fork_rng(devices=[]):
+            number = generator(self.seed, purpose, *position).integers(2**32)
+            torch.default_generator.manual_seed(int(number))
+            yield
+
+    def _place(self) -> None:
         self.to(self.device)
-        if on_images:
+        if is_image(self.input_shape):
             self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def _feature_count(self, spec: Spec) -> int:
-        rows = torch.zeros(2, *spec.input_shape)
-        rows = rows.movedim(3, 1) if is_image(spec.input_shape) else rows
+    def _feature_count(self) -> int:
+        rows = torch.zeros(2, *self.input_shape)
+        rows = rows.movedim(3, 1) if is_image(self.input_shape) else rows
         try:
             with torch.no_grad():
                 return int(self.body.eval()(rows).reshape(2, -1).shape[1])
@@ -117,6 +145,7 @@ class Model(nn.Module):
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> Any:
+        self.grow_to(int(state_dict.get("grown_to", 0)))
         if isinstance(self.head, GrowingHead):
             while (key := f"head.weights.{len(self.head.weights)}") in state_dict:
                 self.head.grow(len(state_dict[key]))

@@ -13,6 +13,7 @@ from unfading.core.hashing import generator
 from unfading.core.inputs import Inputs, join_inputs
 from unfading.core.state import Stateful
 from unfading.training.feeds import batch_sizes
+from unfading.training.heads import padded
 from unfading.training.recipes import Recipe
 
 Tensors = dict[str, Tensor]
@@ -57,8 +58,14 @@ class Penalty(Stateful):
             if name not in self.weight:
                 self.weight[name], self.anchor[name] = added.clone(), at.clone()
                 continue
-            total = self.weight[name] = self.weight[name] + added
-            self.anchor[name] = self.anchor[name].lerp(at, (added / total).nan_to_num(0))
+            before, anchored = self.on(name, added)
+            total = self.weight[name] = before + added
+            self.anchor[name] = anchored.lerp(at, (added / total).nan_to_num(0))
+
+    def on(self, name: str, value: Tensor) -> tuple[Tensor, Tensor]:
+        """The weight and anchor, in `value`'s shape and place. Units added since are free."""
+        weight, anchor = (padded(part[name], value.shape) for part in (self.weight, self.anchor))
+        return weight.to(value.device), anchor.to(value.device)
 
 
 @dataclass(frozen=True, eq=False)

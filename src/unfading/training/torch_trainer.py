@@ -26,7 +26,7 @@ class TorchTrainer:
         self.optimizer = self._build_optimizer()
         penalty = plan.penalty
         self.penalized = [
-            (value, penalty.weight[name].to(model.device), penalty.anchor[name].to(model.device))
+            (value, *penalty.on(name, value))
             for name, value in self.parameters.items()
             if penalty and name in penalty.weight
         ]
@@ -46,6 +46,8 @@ class TorchTrainer:
         # The optimiser works on the session's own dictionaries, so the session is always current.
         for name, value in self.parameters.items():
             state = optimizer.state[value] = self.session.optimizer.setdefault(name, {})
+            if any(state[key].shape != value.shape for key in state.keys() - {"step"}):
+                state.clear()  # the layer has grown
             for key in state.keys() - {"step"}:
                 state[key] = torch.empty_like(value).copy_(state[key])
         return optimizer

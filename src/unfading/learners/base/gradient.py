@@ -81,6 +81,7 @@ class GradientLearner(Learner):
 
     def prepare(self, lesson: Lesson) -> None:
         """Once before each task, while the model is still the previous task's."""
+        self.model.grow_to(self.session.task)
         if self.spec.target == "labels" and lesson.new_outputs:
             seed_globals(self.seed, "head", self.session.task)
             self.model.growing_head.grow(len(lesson.new_outputs))
