@@ -9,6 +9,8 @@ from .errors import LearnerError as LearnerError
 from .errors import UnfadingError as UnfadingError
 from .evaluation.checks import check_learner as check_learner
 from .evaluation.evaluate import evaluate as evaluate
+from .evaluation.evaluator import Evaluator as Evaluator
+from .evaluation.evaluator import Event as Event
 from .evaluation.prediction_files.scoring import score_predictions as score_predictions
 from .models.predicting import predict as predict
 from .models.updating import learn as learn
@@ -16,6 +18,8 @@ from .report.page import write_report as write_report
 from .result import Result as Result
 from .result import Results as Results
 from .store.checkpoint import Checkpoint as Checkpoint
+from .store.learners import load_learner as load_learner
+from .store.learners import save_learner as save_learner
 from .store.results import load_results as load_results
 from .store.results import save_results as save_results
 from .streams.stream import Stream as Stream

@@ -2,17 +2,20 @@
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
-import numpy as np
 from numpy.typing import NDArray
 
 from unfading.core import settings as base
 from unfading.core.inputs import Inputs
 from unfading.core.state import State, Stateful, pack, unpack
-from unfading.errors import InputError, LearnerError
+from unfading.errors import InputError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch.utils.data import Dataset
 
 Array = NDArray[Any]
 Target = Literal["values", "labels"]
@@ -52,6 +55,7 @@ class Lesson:
     `y` has one column a target, or one Boolean column for each class taught so far.
     A long `learn` calls `checkpoint(share_done)` wherever its state is whole. After a restore
     from such a point, `learn` gets the same lesson again and must go on from there.
+    `log(step, loss=...)` passes numbers on to whoever watches the run.
     """
 
     x: Inputs
@@ -61,6 +65,28 @@ class Lesson:
     new_outputs: range
     cumulative: bool = False  # holds all rows so far, as only an upper bound's does
     checkpoint: Callable[[float], None] = field(default=lambda share_done: None, repr=False)
+    log: Callable[..., None] = field(default=lambda step, **values: None, repr=False)
+    recipe: str = "table"
+
+    def dataset(self, validation: bool = False) -> "Dataset[tuple[Tensor, Tensor]]":
+        """Pairs of float tensors. Images are normalised, and for training augmented."""
+        from unfading.training.dataset import LessonDataset
+
+        rows = (self.x_val, self.y_val) if validation else (self.x, self.y)
+        return LessonDataset(*rows, self.recipe, augments=not validation)
+
+    def batches(self, x: Inputs, size: int = 256) -> Iterator["Tensor"]:
+        """Any rows, such as those given to `predict`, in order and as `dataset` gives inputs."""
+        from unfading.training.dataset import input_batches
+
+        return input_batches(x, self.recipe, size)
+
+
+@dataclass(frozen=True)
+class LessonSize:
+    rows: int
+    validation_rows: int
+    classes_before: int
 
 
 class Learner(Stateful):
@@ -114,6 +140,14 @@ class Learner(Stateful):
     def predict(self, x: Inputs) -> Array:
         """Values of shape (rows, targets), or Booleans of shape (rows, classes so far)."""
         raise NotImplementedError(f"{self.name} has no predict(x)")
+
+    def predict_scores(self, x: Inputs) -> Array:
+        """Optional, on labels: a number for each class so far, the higher the likelier."""
+        raise NotImplementedError(f"{self.name} has no predict_scores(x)")
+
+    def workload(self, lessons: Sequence[LessonSize]) -> list[float]:
+        """Roughly how many rows it will train on in each task, for progress bars and estimates."""
+        return [float(lesson.rows) for lesson in lessons]
 
     def state(self) -> State:
         return pack(self.state_dict())
@@ -226,29 +260,6 @@ def naming_settings(learner: Learner) -> dict[str, Any]:
     """The settings as the release that first stored such a learner would have listed them."""
     later = learner.Settings.later_defaults().items()
     return dict(setting for setting in all_settings(learner).items() if setting not in later)
-
-
-def checked_predictions(learner: Learner, x: Inputs, outputs: int) -> Array:
-    """`predict`, held to the contract: a wrong shape would broadcast into a wrong score."""
-    given: Any = learner.predict(x)
-    predicted = np.asarray(given.numpy(force=True) if hasattr(given, "detach") else given)
-    if predicted.shape == (len(x),) and outputs == 1:
-        predicted = predicted[:, None]
-    if predicted.shape != (len(x), outputs) or predicted.dtype.kind not in "biuf":
-        columns = "target" if learner.spec.target == "values" else "class so far"
-        raise LearnerError(
-            f"{learner.name}.predict gave {predicted.dtype} of shape {predicted.shape}; it must "
-            f"give numbers of shape {(len(x), outputs)}, with one column for each {columns}."
-        )
-    if not np.isfinite(predicted).all():
-        raise LearnerError(f"{learner.name} diverged: its predictions are not finite.")
-    if learner.spec.target == "values":
-        return predicted.astype(np.float64)
-    if predicted.dtype != bool and not np.isin(predicted, (0, 1)).all():
-        raise LearnerError(
-            f"{learner.name}.predict gave scores; it must give True or False for each class."
-        )
-    return predicted.astype(bool)
 
 
 def check_vectors(learner: Learner, spec: Spec) -> None:

@@ -38,6 +38,7 @@ class Result:
     diagnostics: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     kind: str = ""  # numbers, class or labels
+    metric_curves: dict[str, Row] = field(default_factory=dict)  # of the user's own metrics
 
     def __post_init__(self) -> None:
         if not self.kind:  # format 1 did not always tell one class a row from label sets

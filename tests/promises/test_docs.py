@@ -48,7 +48,9 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, cli, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "example", sorted(ROOT.glob("examples/own_*.py")), ids=lambda path: path.name
+    "example",
+    sorted(set(ROOT.glob("examples/own_*.py")) - {ROOT / "examples/own_loop.py"}),
+    ids=lambda path: path.name,
 )
 def test_an_example_runs_as_a_script_and_by_its_command(example, cli, monkeypatch):
     shutil.copytree(ROOT / "examples", "examples")

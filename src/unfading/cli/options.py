@@ -12,7 +12,11 @@ def _text(help: str, metavar: str, *names: str) -> Any:
 
 
 StreamName = Annotated[
-    str, Argument(metavar="STREAM", help="A name from `unfading list`, or the path of your data.")
+    str,
+    Argument(
+        metavar="STREAM",
+        help="A name from `unfading list`, or the path of your data, or file.py::function.",
+    ),
 ]
 Set = Annotated[
     list[str] | None, _text("A setting of the data; see `unfading list`.", "KEY=VALUE", "--set")
@@ -22,6 +26,10 @@ Out = Annotated[str | None, _text("Where results go. Default: results/NAME.", "D
 Jobs = Annotated[int | None, _text("Local worker processes. Default: one a core.", "N")]
 NoReport = Annotated[bool, Option("--no-report", help="Do not write report.html.")]
 Fresh = Annotated[bool, Option("--fresh", help="Run again what is already stored.")]
+SaveModels = Annotated[
+    bool, Option("--save-models", help="Write each run's final learner to DIR/models.")
+]
+Log = Annotated[str | None, _text("Write losses and scores to DIR/logs.", "tensorboard")]
 Baseline = Annotated[
     str | None, _text("Compare each method with this one, not all pairs.", "METHOD")
 ]

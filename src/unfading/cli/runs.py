@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from unfading.cli import options
+from unfading.errors import InputError
 
 if TYPE_CHECKING:
     from unfading.result import Results
@@ -41,6 +42,12 @@ def run(
     save_predictions: Annotated[
         bool, Option("--save-predictions", help="Write DIR/predictions, for `score`.")
     ] = False,
+    save_models: options.SaveModels = False,
+    log: options.Log = None,
+    metric: Annotated[
+        list[str] | None,
+        Option(metavar="file.py::function", help="A score of your own. Repeat it for several."),
+    ] = None,
     fresh: options.Fresh = False,
     no_report: options.NoReport = False,
     data: options.Data = None,
@@ -80,10 +87,12 @@ def run(
         [choice], methods, listed or parse_seeds(default_seeds(first)), baseline=baseline
     )
     folder = Path(out or Path("results", file_name(Path(short_name(stream)).stem)))
-    hardware = {"jobs": jobs, "device": device, "threads": threads}
-    results = _conduct(
-        Study([experiment]), folder, fresh=fresh, save_predictions=save_predictions, **hardware
-    )
+    metrics = {each.rpartition("::")[2]: each for each in metric or ()}
+    if len(metrics) < len(set(metric or ())):
+        raise InputError("Two of the metrics have one name. Rename one of the functions.")
+    planned = Study([experiment], device=device, threads=threads, metrics=metrics)
+    kept = {"save_predictions": save_predictions, "save_models": save_models, "log": log}
+    results = _conduct(planned, folder, jobs=jobs, fresh=fresh, **kept)
     if save_predictions:
         print(f"Predictions: {folder / 'predictions'}", file=sys.stderr)
     _finish(results, folder, as_json, no_report, with_comparisons=False)
@@ -101,6 +110,8 @@ def study(
         bool, Option("--check", help="Check the study and its data, and run nothing.")
     ] = False,
     data: options.Data = None,
+    save_models: options.SaveModels = False,
+    log: options.Log = None,
     fresh: options.Fresh = False,
     no_report: options.NoReport = False,
 ) -> None:
@@ -108,14 +119,13 @@ def study(
     from unfading.core.text import count, file_name
     from unfading.study.config import read_study
     from unfading.study.jobs import forget_streams
-    from unfading.study.run import HARDWARE, check_study
+    from unfading.study.run import check_study
     from unfading.study.runner import Runner
 
     forget_streams()
     planned = read_study(file, data)
-    hardware = {key: getattr(planned, key) for key in HARDWARE}
     if check:
-        plans, searches = check_study(planned, Runner())
+        plans, searches = check_study(planned, Runner(metrics=planned.metrics))
         trials = len(searches) * planned.trials * len(planned.tuning_seeds)
         runs = len({job.key for plan in plans for job in plan})
         print(
@@ -125,7 +135,9 @@ def study(
         )
         return
     folder = Path(out or Path("results", "study-" + file_name(Path(file).stem)))
-    results = _conduct(planned, folder, jobs=jobs, cluster=cluster, fresh=fresh, **hardware)
+    results = _conduct(
+        planned, folder, jobs=jobs, cluster=cluster, fresh=fresh, save_models=save_models, log=log
+    )
     _finish(results, folder, as_json, no_report, with_comparisons=True)
 
 
@@ -137,7 +149,7 @@ def _conduct(planned: "Study", folder: Path, **settings: Any) -> "Results":
     try:
         with (
             watching(not settings.get("cluster")) as watcher,
-            Runner(folder, watcher=watcher, **settings) as runner,
+            Runner(folder, watcher=watcher, **planned.options, **settings) as runner,
         ):
             return conduct(planned, runner, shlex.join(["unfading", *sys.argv[1:]]))
     except KeyboardInterrupt:
@@ -215,11 +227,37 @@ def score(
     decimal: options.Decimal = None,
     sheet: options.Sheet = None,
     sets: options.Set = None,
+    stream: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="Take the truth from this stream; FILE has stage, id and pred."
+        ),
+    ] = None,
+    seeds: Annotated[
+        str | None, Option("--seeds", "--seed", metavar="N", help="The stream's seed. Default: 0.")
+    ] = None,
+    data: options.Data = None,
 ) -> None:
     """Score predictions that any other program made."""
-    from unfading.evaluation.prediction_files.scoring import score_predictions
+    from unfading.core.settings import parse_seeds
+    from unfading.evaluation.prediction_files.scoring import ScoreSettings, score_predictions
 
-    scores = score_predictions(file, **options.data_settings(context.params, sets))
+    settings = options.data_settings(context.params, sets)
+    if stream:
+        from unfading.study.jobs import StreamChoice, forget_streams
+
+        seed, *others = parse_seeds(seeds or "0")
+        if others:
+            raise InputError("A file holds the predictions for one seed. Score each file apart.")
+        own = [key for key in settings if key not in ScoreSettings.model_fields]
+        choice = StreamChoice(stream, {key: settings.pop(key) for key in own})
+        forget_streams()
+        settings["stream"] = choice.build(seed)
+    elif seeds or data:
+        raise InputError("--seeds and --data describe a stream, so they need --stream.")
+    scores = score_predictions(file, **settings)
+    if stream:
+        scores["stream_label"] = choice.label(settings["stream"])
     scores["label"] = Path(file).stem
     if as_json:
         print(json.dumps(scores, allow_nan=False))

@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from unfading.cli import options
-from unfading.errors import InputError, some_of
+from unfading.errors import some_of
 
 
 def describe(
@@ -92,19 +92,28 @@ def _show_stream(about: dict[str, Any]) -> None:
 
 
 def generate(
-    stream: Annotated[str, Argument(metavar="ten-part", help="The stream to write.")],
+    context: typer.Context,
+    stream: Annotated[str, Argument(metavar="STREAM", help="ten-part, or a stream of labels.")],
     out: Annotated[str, Option(metavar="DIR", help="The folder of the data set.")],
     seeds: Annotated[str, Option(metavar="0-4", help="Seeds, not a count: 7, 0-4 or 0,3.")] = "0-4",
     sets: options.Set = None,
+    data: options.Data = None,
 ) -> None:
-    """Write DIR/data/seed_N/train.csv and test.csv, and a data set card."""
+    """Write ten-part's data, or for a stream of labels each task's rows and what to predict."""
     from unfading.core.settings import parse_seeds
+    from unfading.evaluation.prediction_files.benchmark import write_rows
     from unfading.report.terminal import say
     from unfading.streams.benchmarks.ten_part_files import write_published
+    from unfading.streams.registry import open_source, split_for
 
-    if stream != "ten-part":
-        raise InputError(f"Only ten-part can be generated, not '{stream}'.")
-    say(f"Wrote {write_published(out, parse_seeds(seeds), **options.data_settings({}, sets))}")
+    settings = options.data_settings(context.params, sets)
+    if stream == "ten-part":
+        say(f"Wrote {write_published(out, parse_seeds(seeds), **settings)}")
+        return
+    split = settings.pop("split", "test")
+    build = open_source(stream, **settings)
+    for seed in parse_seeds(seeds):
+        say(f"Wrote {write_rows(split_for(split, build(seed)), out)}")
 
 
 def list_all(as_json: options.Json = False) -> None:

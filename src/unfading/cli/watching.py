@@ -24,7 +24,7 @@ class ProgressWatcher(Watcher):
         self.bar, self.is_local, self.lines = bar, is_local, PlainLines()
         self.lines.last = time.monotonic()
         self.row = bar.add_task("Checking", total=None) if bar else None
-        self.tasks: dict[str, int] = {}
+        self.work: dict[str, tuple[float, ...]] = {}
         self.running: dict[str, float] = {}
         self.what, self.ended = "", 0
 
@@ -37,14 +37,9 @@ class ProgressWatcher(Watcher):
             self.lines(what, done, total)
 
     def planned(self, what: str, missing: Sequence[Job], stored: int, workers: int) -> None:
-        self.tasks = {job.key: len(job.header.tasks) for job in missing}
+        super().planned(what, missing, stored, workers)
+        self.work = {job.key: job.work for job in missing}
         self.what, self.ended = what, 0
-        if stored and what == "Running":
-            print(
-                f"Reusing {count(stored, 'stored run')}; {len(missing):,} to go. --fresh "
-                "repeats them.",
-                file=sys.stderr,
-            )
         if missing and self.is_local and (seconds := estimate_seconds(list(missing))):
             print(
                 f"This will take roughly {_duration(seconds / workers)}. A method's epochs=N "
@@ -56,18 +51,19 @@ class ProgressWatcher(Watcher):
                 print(_quicker_way(job), file=sys.stderr)
 
     def progress(self, key: str, task: int, share_done: float) -> None:
-        if key in self.tasks and self.running.get(key, 0) < 1:
-            self.running[key] = min((task + share_done) / self.tasks[key], 0.999)
+        if work := self.work.get(key):
+            done = sum(work[:task]) + share_done * work[task]
+            self.running[key] = min(done / (sum(work) or 1), 0.999)
             self._show_runs()
 
     def finished(self, job: Job, result: Result) -> None:
         self.running.pop(job.key, None)
-        del self.tasks[job.key]
+        del self.work[job.key]
         self.ended += 1
         self._show_runs()
 
     def _show_runs(self) -> None:
-        total = self.ended + len(self.tasks)
+        total = self.ended + len(self.work)
         self.show(
             f"{self.what}, {self.ended} of {total} done",
             self.ended + sum(self.running.values()),

@@ -1,6 +1,6 @@
 """Images that stay on disk until they are used."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,8 @@ from unfading.errors import InputError
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+CHUNK_ROWS = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,3 +84,9 @@ def join_inputs(parts: Sequence[Inputs]) -> Inputs:
 
 def inputs_fingerprint(inputs: Inputs) -> str:
     return inputs.fingerprint() if isinstance(inputs, ImageFiles) else fingerprint(inputs)
+
+
+def in_chunks(compute: Callable[[NDArray[Any]], NDArray[Any]], x: Inputs) -> NDArray[Any]:
+    """Bounds the memory that `compute` needs on the way."""
+    starts = range(0, len(x), CHUNK_ROWS)
+    return np.concatenate([compute(np.asarray(x[i : i + CHUNK_ROWS])) for i in starts])

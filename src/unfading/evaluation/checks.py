@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from unfading.contract import Array, Learner, checked_predictions, start_afresh
+from unfading.contract import Array, Learner, start_afresh
 from unfading.core.hashing import generator
 from unfading.core.state import State
 from unfading.errors import InputError, LearnerError
+from unfading.evaluation.asking import answers_of, teach
 from unfading.learners.estimator import as_learner
 from unfading.runtime.isolation import isolated, seed_globals
 from unfading.streams.registry import load
@@ -74,13 +75,13 @@ class _Trial:
         self, learner: Learner, stages: range, pause: Callable[[float], None] = lambda done: None
     ) -> Learner:
         for stage in stages:
-            seed_globals(SEED, "learn", stage)
-            learner.learn(replace(self.stream.lesson(stage, learner.privilege), checkpoint=pause))
+            lesson = self.stream.lesson(stage, learner.privilege)
+            teach(learner, replace(lesson, checkpoint=pause), stage)
         return learner
 
     def predict(self, learner: Learner, rows: Array | None = None, stage: int = -1) -> Array:
         x = self.x[np.arange(len(self.x)) if rows is None else rows]
-        return checked_predictions(learner, x, self.stream.outputs[stage])
+        return answers_of(learner, x, self.stream.outputs[stage])
 
     @cached_property
     def trained(self) -> Learner:

@@ -11,6 +11,7 @@ from unfading.core.hashing import generator
 from unfading.core.inputs import Inputs
 from unfading.core.state import Saved, State, pack, unpack
 from unfading.errors import InputError, unknown_name
+from unfading.learners.base.margins import margins
 
 
 class Estimator(Learner):
@@ -118,9 +119,15 @@ class Estimator(Learner):
         if not self.fitted:
             return np.zeros((len(x), self.outputs))
         if self.spec.single_label:
-            scores = np.column_stack([_confidence(estimator, x) for estimator in self.fitted])
-            return np.asarray(np.arange(self.outputs) == scores.argmax(axis=1)[:, None])
+            best = self.predict_scores(x).argmax(axis=1)
+            return np.asarray(np.arange(self.outputs) == best[:, None])
         return np.column_stack([estimator.predict(x) for estimator in self.fitted])
+
+    def predict_scores(self, x: Inputs) -> Array:
+        if not self.rows:
+            return np.column_stack([_confidences(each, x)[:, 1] for each in self.fitted])
+        scores = _confidences(self.fitted[0], x) if self.fitted else np.zeros((len(x), 1))
+        return margins(scores, self.label_sets)
 
     def state(self) -> State:
         # A fitted loss object is rebuilt by the next partial_fit.
@@ -140,10 +147,14 @@ class Estimator(Learner):
             self._refit(*self.rows)
 
 
-def _confidence(estimator: Any, x: Inputs) -> Any:
+def _confidences(estimator: Any, x: Inputs) -> Array:
+    """One column for each of the estimator's classes."""
     if hasattr(estimator, "decision_function"):
-        return estimator.decision_function(x)
-    return estimator.predict_proba(x)[:, 1]
+        scores = estimator.decision_function(x)
+        return np.asarray(np.c_[-scores, scores] if scores.ndim == 1 else scores)
+    if hasattr(estimator, "predict_proba"):
+        return np.asarray(estimator.predict_proba(x))
+    return np.asarray(estimator.predict(x)[:, None] == estimator.classes_, dtype=float)
 
 
 def _changed_parameters(estimator: Any) -> dict[str, Any]:

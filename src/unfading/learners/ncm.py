@@ -20,4 +20,4 @@ class NCM(SingleLabelLearner):
         self.sums = grown + y.T.astype(np.float64) @ x
 
     def scores(self, x: Array) -> Array:
-        return np.asarray(x @ unit_rows(self.sums).T)
+        return np.asarray(unit_rows(x) @ unit_rows(self.sums).T)

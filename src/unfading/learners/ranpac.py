@@ -8,8 +8,9 @@ from scipy.linalg import blas, cho_factor, cho_solve
 
 from unfading.contract import Array, Spec
 from unfading.core.hashing import generator
+from unfading.core.inputs import CHUNK_ROWS
 from unfading.core.limits import check_memory
-from unfading.learners.base.single_label import CHUNK_ROWS, ParentSettings, SingleLabelLearner
+from unfading.learners.base.single_label import ParentSettings, SingleLabelLearner
 
 
 class RanPAC(SingleLabelLearner):

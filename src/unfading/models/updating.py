@@ -18,16 +18,18 @@ from unfading.core.limits import check_limit
 from unfading.core.settings import checked_seed
 from unfading.core.text import look_alikes
 from unfading.errors import InputError, some_of
+from unfading.evaluation.asking import teach
 from unfading.metrics.bootstrap import score_with_interval
 from unfading.metrics.kinds import CLASS, KINDS, LABELS, NUMBERS
 from unfading.metrics.scores import indicators
 from unfading.models.batches import BatchSettings, NewRows
 from unfading.models.image_reading import ImageReading, is_folder
-from unfading.models.model_file import MODEL_FILE, Reading, SavedModel, learner_from
+from unfading.models.model_file import MODEL_FILE, Reading, SavedModel
 from unfading.models.table_reading import TableReading
 from unfading.readers.hierarchies import read_hierarchy
 from unfading.runtime.files import writable_folder
 from unfading.runtime.isolation import isolated, seed_globals
+from unfading.store.learners import learner_from
 from unfading.streams.assembly import pruned
 
 
@@ -102,7 +104,7 @@ def _new_model(
     with isolated():
         seed_globals(seed, "start")
         start_afresh(learner, spec, seed)
-    return SavedModel(learner, learner.name, reading)
+    return SavedModel(learner, reading)
 
 
 def _take_hierarchy(saved: SavedModel, batch: NewRows, settings: BatchSettings) -> None:
@@ -123,7 +125,9 @@ def _take_hierarchy(saved: SavedModel, batch: NewRows, settings: BatchSettings) 
 def _update(saved: SavedModel, batch: NewRows, name: str, max_drop: float | None) -> Update:
     def outcome(status: str, message: str) -> Update:
         kind, said = KINDS[saved.learner.spec.kind], [*warnings, *saved.learner.warnings]
-        return Update(status, saved.method, kind.scoreboard.score, table, message, said, kind.name)
+        return Update(
+            status, saved.learner.name, kind.scoreboard.score, table, message, said, kind.name
+        )
 
     hashes, warnings = _row_hashes(batch.x, batch.y), list(batch.warnings)
     identity = fingerprint(sorted(hashes))
@@ -193,9 +197,10 @@ def _teach(saved: SavedModel, x: Array, y: Array) -> None:
         y = indicators(
             ([name] for name in y.tolist()), {name: i for i, name in enumerate(saved.classes)}
         )
-    seed_globals(saved.learner.seed, "learn", len(saved.batches))
-    saved.learner.learn(Lesson(x, y, x[:0], y[:0], new_outputs))
-    saved.predict(x[:100])  # a model that diverged must not be saved
+    sample = x[:100].copy()
+    lesson = Lesson(x, y, x[:0], y[:0], new_outputs, recipe=saved.learner.spec.recipe)
+    teach(saved.learner, lesson, len(saved.batches))
+    saved.predict(sample)  # a model that diverged must not be saved
 
 
 def _score(saved: SavedModel, batch: dict[str, Any]) -> dict[str, Any]:

@@ -64,7 +64,8 @@ class TextTable:
 def score_table(sections: Sequence[Section]) -> TextTable:
     """Scores with their cost. Several streams get a column that names them."""
     members = [(section, group) for section in sections for group in section.groups]
-    offered = sections[0].kind.columns
+    own = {name: name for _, group in members for run in group.ok for name in run.metric_curves}
+    offered = own | sections[0].kind.columns
     metrics = {
         key: title for key, title in offered.items() if any(len(g.values(key)) for _, g in members)
     }

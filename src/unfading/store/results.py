@@ -99,5 +99,5 @@ def _read(path: Path) -> Results:
 def scores_as_run(scores: dict[str, Any], name: str) -> Result:
     """What `unfading score` prints, as a run of unknown origin."""
     name = scores.get("label", name)
-    header = {"stream": "predictions", "stream_label": "predictions", "method": name, "label": name}
-    return Result.from_dict(scores | header | {"seed": 0, "stream_seed": 0})
+    origin = {"stream": "predictions", "stream_label": "predictions", "seed": 0, "stream_seed": 0}
+    return Result.from_dict(origin | scores | {"method": name, "label": name})

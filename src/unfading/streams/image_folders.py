@@ -57,6 +57,7 @@ def open_images(folder: str | Path, /, **settings: Any) -> Callable[[int], Strea
             settings=chosen.as_json(),
             pretrained=chosen.pretrained,
             inputs_id=inputs_id,
+            row_names=images.row_names,
             notes={"source": images.source, "images": len(images.x)},
             warnings=tuple(class_warnings(hierarchy, list(train))),
         )

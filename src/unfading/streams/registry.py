@@ -6,9 +6,10 @@ from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from unfading.core.settings import Settings
-from unfading.errors import InputError, unknown_name
+from unfading.core.settings import Settings, plain
+from unfading.errors import InputError, UnfadingError, unknown_name
 from unfading.features.registry import is_patches
+from unfading.runtime.usercode.loading import load_object
 from unfading.streams.benchmarks.iirc import BENCHMARKS, BenchmarkSettings, IIRCSettings, iirc
 from unfading.streams.benchmarks.iirc_tiny import iirc_tiny_imagenet
 from unfading.streams.benchmarks.ten_part import TenPartSettings, ten_part
@@ -50,7 +51,7 @@ def is_named(source: str) -> bool:
 
 
 def short_name(source: str) -> str:
-    return source if is_named(source) else Path(source).absolute().name
+    return source if is_named(source) else Path(source.rpartition("::")[2]).absolute().name
 
 
 def load(source: str | Path, /, seed: int = 0, split: str = "test", **settings: Any) -> Stream:
@@ -71,6 +72,8 @@ def open_source(source: str | Path, /, **settings: Any) -> Callable[[int], Strea
     """Reads what all seeds share, and gives the function from a seed to its stream."""
     if isinstance(source, str) and is_named(source):
         return partial(STREAMS[source].build, **settings)
+    if "::" in str(source):
+        return partial(_from_function, str(source), settings)
     path = Path(source).expanduser()
     if "://" not in str(source) and not path.exists():
         if path.suffix or len(path.parts) > 1:
@@ -79,6 +82,21 @@ def open_source(source: str | Path, /, **settings: Any) -> Callable[[int], Strea
             f"{unknown_name('stream', str(source), STREAMS)} Or give the path of your data."
         )
     return _open_path(str(source), path, settings)
+
+
+def _from_function(reference: str, settings: dict[str, Any], seed: int) -> Stream:
+    """A user's `function(seed, **settings)`. The seed is the stream's, whatever that passes on."""
+    function = load_object(reference)
+    try:
+        stream = function(seed, **settings)
+    except UnfadingError:
+        raise
+    except Exception as error:
+        raise InputError(f"{reference} failed: {type(error).__name__}: {error}") from error
+    if not isinstance(stream, Stream):
+        raise InputError(f"{reference} must return a Stream, not {stream!r:.60}.")
+    name = short_name(reference)
+    return replace(stream, name=name, seed=seed, settings=stream.settings | plain(settings))
 
 
 def _open_path(source: str, path: Path, settings: dict[str, Any]) -> Callable[[int], Stream]:

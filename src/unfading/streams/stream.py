@@ -1,13 +1,13 @@
 """An immutable sequence of tasks over one pool of rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from unfading.contract import Array, Lesson, Privilege, Spec
+from unfading.contract import Array, Lesson, LessonSize, Privilege, Spec
 from unfading.core.hashing import fingerprint, generator
 from unfading.core.inputs import Inputs, inputs_fingerprint
 from unfading.core.limits import check_limit
@@ -65,6 +65,7 @@ class Stream:
     inputs_id: str = ""  # spares hashing a large pool again for every order
     notes: dict[str, Any] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    row_names: Callable[[], list[str]] | None = None  # in their source, if not their numbers
 
     def __post_init__(self) -> None:
         check_limit("tasks", len(self.tasks), self.name)
@@ -136,7 +137,17 @@ class Stream:
             y, y_val = y & given, y_val & given
         is_first = stage == 0 or (cumulative and privilege == "all_at_once")
         new_outputs = range(0 if is_first else self.outputs[stage - 1], self.outputs[stage])
-        return Lesson(self.x[train], y, self.x[validation], y_val, new_outputs, cumulative)
+        x, x_val = self.x[train], self.x[validation]
+        return Lesson(x, y, x_val, y_val, new_outputs, cumulative, recipe=self.recipe)
+
+    def lesson_sizes(self, privilege: Privilege | None = None) -> list[LessonSize]:
+        """Roughly, for an upper bound: a row that two tasks share counts twice."""
+        sizes = np.array([(len(task.train), len(task.validation)) for task in self.tasks])
+        if privilege in ("all_rows", "all_at_once"):
+            sizes = sizes.cumsum(axis=0)
+            sizes[:-1] *= privilege == "all_rows"
+        before = [0, *self.outputs[:-1]] if self.labels else [0] * len(self)
+        return [LessonSize(*row) for row in np.c_[sizes, before].tolist()]
 
     def for_tuning(self) -> "Stream":
         """The stream with validation rows in place of test rows, which it never reads.

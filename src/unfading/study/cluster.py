@@ -29,8 +29,13 @@ class ExecutorWorkers:
         self.executor = executor
 
     def run(self, jobs: Sequence[Job], on_progress: JobProgress) -> Iterator[tuple[Job, Result]]:
-        files = {method: _files_of(method) for method in {job.method for job in jobs}}
-        futures = {self.submit(job, files[job.method]): job for job in jobs}
+        read = cache(source_files)
+        futures = {
+            self.submit(
+                job, {name: read(name) for name in job.references() if ".py::" in name}
+            ): job
+            for job in jobs
+        }
         try:
             for future in self.as_completed(futures):
                 job = futures.pop(future)
@@ -93,10 +98,6 @@ class DaskWorkers(ExecutorWorkers):
         self.client.close()
 
 
-def _files_of(method: MethodChoice) -> Files:
-    return {name: source_files(name) for name in method.references() if ".py::" in name}
-
-
 def run_far_away(job: Job, files: Files, code: str) -> Result:
     """A user's files come along with the job, and the result goes back by value."""
     with one_run_at_a_time:  # threads would race to make the scratch folder and import from it
@@ -112,12 +113,15 @@ def _run_here(job: Job, files: Files, code: str) -> Result:
         return moved.get(value, value) if isinstance(value, str) else value
 
     settings = {key: local(value) for key, value in job.method.settings.items()}
-    source, options = job.method.source, job.options
+    source, stream = job.method.source, replace(job.stream, source=local(job.stream.source))
+    options = replace(job.options, metrics={k: local(v) for k, v in job.options.metrics.items()})
     if isinstance(source, str):
         source = "+".join(map(local, method_parts(source)))
     if options.checkpoints and not options.checkpoints.parent.is_dir():  # no shared disk
+        if options.models or options.logs:
+            return job.failed("Its worker cannot see the results folder, to save a model or log.")
         options = replace(options, checkpoints=None)
-    here = replace(job, method=MethodChoice(source, settings), options=options)
+    here = replace(job, stream=stream, method=MethodChoice(source, settings), options=options)
     return replace(run_job(here), method_settings=job.header.method_settings)
 
 

@@ -61,12 +61,14 @@ class _Tuning(Settings):
     trials: PositiveInt = 20
     seeds: Seeds = "100-102"
     metric: str = "acc"
+    minimize: bool = False
 
 
 class _File(_Experiment):
     device: str = "auto"
     threads: PositiveInt = 1
     gpus_per_run: Literal[0, 1] = 0
+    metrics: dict[str, str] = Field(default_factory=dict)
     tuning: dict[str, Any] = Field(default_factory=dict)
     experiments: list[dict[str, Any]] = Field(default_factory=list)
 
@@ -94,6 +96,13 @@ class Study:
     threads: int = 1
     gpus_per_run: int = 0
     text: str = ""
+    metrics: dict[str, str] = field(default_factory=dict)
+    minimize: bool = False
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What its Runner needs."""
+        return {key: getattr(self, key) for key in ("device", "threads", "gpus_per_run", "metrics")}
 
 
 def read_study(path: str | Path, data: str | Path | None = None) -> Study:
@@ -121,6 +130,8 @@ def read_study(path: str | Path, data: str | Path | None = None) -> Study:
         top.threads,
         top.gpus_per_run,
         text,
+        {name: _code_beside(code, path.parent) for name, code in top.metrics.items()},
+        tuning.minimize,
     )
 
 
@@ -140,7 +151,8 @@ def _experiment(part: _Experiment, top: _File, folder: Path, data: str | Path | 
         raise InputError(f"The study lists no {'methods' if streams else 'streams'}.")
     stream_choices = []
     for entry in (_entry(each, _Entry, "a stream") for each in streams):
-        source = entry.name if is_named(entry.name) else _beside(entry.name, folder.absolute())
+        is_path = not is_named(entry.name) and ("::" not in entry.name or ".py::" in entry.name)
+        source = _beside(entry.name, folder.absolute()) if is_path else entry.name
         for settings, title in _variants(entry, {}):
             paths = {
                 k: _beside(v, folder.absolute()) for k, v in settings.items() if k in PATH_SETTINGS

@@ -8,50 +8,22 @@ from unfading.runtime.isolation import isolated
 from unfading.streams.stream import Stream
 from unfading.study.jobs import Job
 
-# A forward pass alone costs about this share of a training step.
-FORWARD_SHARE = 0.3
-
-
-def images_to_process(job: Job, stream: Stream) -> float:
-    """In units of one image trained. 0 for a method that trains no network."""
-    settings = job.header.method_settings
-    if "batch_size" not in settings:
-        return 0
-    tasks = stream.describe()["tasks"]
-    rows = np.array([task["train_rows"] for task in tasks], dtype=float)
-    checked = np.array([len(task.validation) for task in stream], dtype=float)
-    before = np.array([0, *stream.outputs[:-1]])
-    factor = np.array([settings["first_task_factor"]] + [1] * (len(rows) - 1))
-    if settings.get("at_once"):
-        rows, checked, factor = rows.sum(keepdims=True), checked.sum(keepdims=True), factor[:1]
-    elif job.header.upper_bound:
-        rows, checked = rows.cumsum(), checked.cumsum()
-    elif settings.get("keep") or settings.get("total"):
-        stored = settings.get("total") or settings["keep"] * before
-        rows = rows + np.minimum(stored, rows.cumsum() - rows)
-    if settings["schedule"] == "plateau" or settings["keep_epoch"] == "best":
-        rows = rows + FORWARD_SHARE * checked
-    each = (
-        rows * settings["epochs"]
-        if settings["epochs"]
-        else settings["steps"] * settings["batch_size"]
-    )
-    teacher = 1 + FORWARD_SHARE * getattr(job.method.build(), "distils", False)
-    tested = sum(task["test_rows_so_far"] for task in tasks)
-    return float(teacher * np.sum(each * factor) + FORWARD_SHARE * tested)
-
 
 def estimate_seconds(jobs: list[Job]) -> float | None:
     """For all jobs, one after the other. None where runs are not on images."""
     stream = jobs[0].stream.build(jobs[0].header.seed)
-    trained = [
-        job for job in jobs if job.stream is jobs[0].stream and "lr" in job.header.method_settings
-    ]
-    if len(stream.x.shape) == 2 or not trained:
+    if len(stream.x.shape) == 2:
         return None
-    by_method = {job.method: job for job in trained}
-    images = {method: images_to_process(job, stream) for method, job in by_method.items()}
-    return sum(images[job.method] for job in trained) * _seconds_an_image(trained[0], stream)
+    from unfading.learners.base.gradient import FORWARD_SHARE, GradientLearner
+
+    trains = {m: isinstance(m.build(), GradientLearner) for m in {job.method for job in jobs}}
+    trained = [job for job in jobs if job.stream is jobs[0].stream and trains[job.method]]
+    if not trained:
+        return None
+    tested = FORWARD_SHARE * sum(task["test_rows_so_far"] for task in stream.describe()["tasks"])
+    return float(sum(sum(job.work) + tested for job in trained)) * _seconds_an_image(
+        trained[0], stream
+    )
 
 
 def _seconds_an_image(job: Job, stream: Stream) -> float:

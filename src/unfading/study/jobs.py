@@ -3,6 +3,7 @@
 import copy
 import traceback
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -14,14 +15,17 @@ from unfading.core.settings import checked_seed, spell
 from unfading.core.text import file_name
 from unfading.errors import InputError, UnfadingError
 from unfading.evaluation.evaluate import OnProgress, describe_run, evaluate
+from unfading.evaluation.own_metrics import Metrics, load_metrics
 from unfading.learners.estimator import as_learner
 from unfading.learners.registry import make_seeded, method_parts, split_method
 from unfading.result import Result
-from unfading.runtime.usercode.fingerprints import own_code, users_code
+from unfading.runtime.usercode.fingerprints import code_of, own_code, users_code
 from unfading.runtime.usercode.identity import identity
 from unfading.store.checkpoint import Checkpoint
+from unfading.store.learners import save_learner
 from unfading.streams.registry import PATH_SETTINGS, open_source, short_name, split_for
 from unfading.streams.stream import Stream
+from unfading.study.tensorboard import writing_events
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,8 +106,11 @@ class MethodChoice:
     def references(self) -> list[str]:
         """Each `file.py::Name` that the method needs."""
         names = method_parts(self.source) if isinstance(self.source, str) else []
-        values = [*names, *self.settings.values()]
-        return [value for value in values if isinstance(value, str) and "::" in value]
+        return _references(*names, *self.settings.values())
+
+
+def _references(*values: object) -> list[str]:
+    return [value for value in values if isinstance(value, str) and "::" in value]
 
 
 @dataclass(frozen=True)
@@ -115,6 +122,9 @@ class Options:
     checkpoints: Path | None = None
     predictions: Path | None = None
     fresh: bool = False
+    models: Path | None = None
+    logs: Path | None = None
+    metrics: Metrics = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,11 +135,23 @@ class Job:
     header: Result  # the result, before it has scores
     key: str
     code: str  # the fingerprint of the user's own
+    work: tuple[float, ...]  # of each task
+
+    def references(self) -> list[str]:
+        """Each `file.py::Name` that the run needs."""
+        others = _references(self.stream.source, *self.options.metrics.values())
+        return [*self.method.references(), *others]
+
+    def file(self, folder: Path | None, suffix: str = "") -> Path | None:
+        name = f"{file_name(self.header.label)}-seed{self.header.seed}-{self.key[:8]}{suffix}"
+        return folder and folder / name
 
     @property
-    def predictions_file(self) -> Path | None:
-        name = f"{file_name(self.header.label)}-seed{self.header.seed}-{self.key[:8]}.csv"
-        return self.options.predictions and self.options.predictions / name
+    def lacks_files(self) -> bool:
+        """A stored run is made again for the predictions, model or log that it never wrote."""
+        options = self.options
+        wanted = (options.predictions, ".csv"), (options.models, ".safetensors"), (options.logs, "")
+        return any(path and not path.exists() for path in (self.file(*each) for each in wanted))
 
     def named(self, result: Result) -> Result:
         """A result under this job's labels: a stored one may have been asked for by other names."""
@@ -152,9 +174,14 @@ class JobMaker:
 
     def __init__(self, options: Options, device_here: str) -> None:
         self.options, self.device_here = options, device_here
+        self.metrics = [
+            [name, code_of(each)] for name, each in load_metrics(options.metrics).items()
+        ]
         self.checked: dict[tuple[MethodChoice, Spec], tuple[Learner, str]] = {}
 
-    def make(self, choice: StreamChoice, method: MethodChoice, seed: int) -> Job:
+    def make(
+        self, choice: StreamChoice, method: MethodChoice, seed: int, keeps_files: bool = True
+    ) -> Job:
         stream = choice.build(seed)
         spec = stream.spec(self.device_here)
         if (method, spec) not in self.checked:
@@ -171,9 +198,11 @@ class JobMaker:
         key = fingerprint(
             [header.method, header.method_settings, seed, code, own_code()],
             [header.stream, header.stream_seed, stream.recipe, header.provenance],
-            [self.options.device, self.options.threads],
+            [self.options.device, self.options.threads, self.metrics],
         )
-        return Job(choice, method, self.options, header, key, code)
+        options = self.options if keeps_files else replace(self.options, models=None, logs=None)
+        work = tuple(learner.workload(stream.lesson_sizes(learner.privilege)))
+        return Job(choice, method, options, header, key, code, work)
 
 
 def run_job(job: Job, on_progress: OnProgress | None = None) -> Result:
@@ -189,17 +218,25 @@ def run_job(job: Job, on_progress: OnProgress | None = None) -> Result:
         learner = job.method.build(job.header.seed)
         if job.method.references() and users_code(learner) != job.code:
             raise InputError(f"The code of {learner.name} here is not what the study started with.")
-        folder = options.checkpoints
-        result = evaluate(
-            learner,
-            stream,
-            seed=job.header.seed,
-            device=options.device,
-            threads=options.threads,
-            on_progress=on_progress,
-            checkpoint=Checkpoint(folder, resume=not options.fresh) if folder else None,
-            save_predictions=job.predictions_file,
-        )
+        folder, logs = options.checkpoints, job.file(options.logs)
+        with writing_events(logs) if logs else nullcontext() as callback:
+            result = evaluate(
+                learner,
+                stream,
+                seed=job.header.seed,
+                device=options.device,
+                threads=options.threads,
+                on_progress=on_progress,
+                checkpoint=Checkpoint(folder, resume=not options.fresh) if folder else None,
+                save_predictions=job.file(options.predictions, ".csv"),
+                metrics=options.metrics,
+                callback=callback,
+            )
+        if path := job.file(options.models, ".safetensors"):
+            try:
+                save_learner(learner, path)
+            except (UnfadingError, OSError) as error:  # the scores are still worth having
+                result.warnings.append(f"The model was not saved. {error}")
     except UnfadingError as error:
         return job.failed(str(error))
     except (Exception, SystemExit) as error:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from unfading.errors import InputError, unknown_name
+from unfading.evaluation.own_metrics import Metrics
 from unfading.result import Results
 from unfading.store.results import save_results
 from unfading.study.config import Experiment, Study, read_seeds, read_study
@@ -22,16 +23,17 @@ def run_study(
     jobs: int | None = None,
     executor: Executor | None = None,
     cluster: str | None = None,
+    fresh: bool = False,
+    save_models: bool = False,
+    log: str | None = None,
 ) -> Results:
     """Run a study file on local workers, any `concurrent.futures` executor or a Dask cluster."""
     forget_streams()
     study = read_study(path)
-    hardware: dict[str, Any] = {key: getattr(study, key) for key in HARDWARE}
-    with Runner(out, jobs=jobs, executor=executor, cluster=cluster, **hardware) as runner:
+    given: dict[str, Any] = {"fresh": fresh, "save_models": save_models, "log": log}
+    given |= study.options
+    with Runner(out, jobs=jobs, executor=executor, cluster=cluster, **given) as runner:
         return conduct(study, runner)
-
-
-HARDWARE = ("device", "threads", "gpus_per_run")
 
 
 def run(
@@ -44,6 +46,10 @@ def run(
     executor: Executor | None = None,
     device: str = "auto",
     settings: dict[str, Any] | None = None,
+    metrics: Metrics | None = None,
+    fresh: bool = False,
+    save_models: bool = False,
+    log: str | None = None,
 ) -> Results:
     """Each method with each seed, as `unfading run` does.
 
@@ -56,7 +62,10 @@ def run(
     choice = StreamChoice(str(stream) if isinstance(stream, Path) else stream, settings or {})
     listed = methods if isinstance(methods, list | tuple) else [methods]
     experiment = Experiment([choice], [MethodChoice.of(each) for each in listed], read_seeds(seeds))
-    with Runner(out, jobs=jobs, executor=executor, device=device) as runner:
+    given: dict[str, Any] = {"fresh": fresh, "save_models": save_models, "log": log}
+    with Runner(
+        out, jobs=jobs, executor=executor, device=device, metrics=metrics, **given
+    ) as runner:
         return conduct(Study([experiment]), runner)
 
 
@@ -109,8 +118,13 @@ def _with_one_split(experiment: Experiment) -> Experiment:
     def pinned(choice: StreamChoice) -> StreamChoice:
         drawn = choice.build(experiment.seeds[0]).settings
         is_drawn = drawn.get("holdout") == "random" and not drawn.get("test")
-        if not is_drawn or "seed" in choice.settings:
+        if not is_drawn or "seed" in choice.settings or drawn.get("split_seed") is not None:
             return choice
+        if "::" in str(choice.source):
+            raise InputError(
+                f"{choice.source} draws its test rows by the seed, so tuning would train on other "
+                "seeds' test rows. Build its stream with a fixed split_seed."
+            )
         return replace(choice, settings={"split_seed": experiment.seeds[0]} | choice.settings)
 
     streams = map(pinned, experiment.streams) if experiment.spaces else experiment.streams

@@ -1,5 +1,6 @@
 """Runs what is not stored yet, and stores each run as it ends."""
 
+import sys
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
@@ -7,12 +8,15 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol, Self
 
-from unfading.errors import InputError
+from unfading.core import text
+from unfading.errors import InputError, unknown_name
+from unfading.evaluation.own_metrics import Metrics
 from unfading.result import Result
 from unfading.runtime.devices import pick_device
 from unfading.store.results import RunStore
 from unfading.study.cluster import DaskWorkers, ExecutorWorkers
 from unfading.study.jobs import Job, JobMaker, Options, run_job
+from unfading.study.tensorboard import check_tensorboard
 from unfading.study.workers import JobProgress, LocalWorkers
 
 
@@ -24,9 +28,16 @@ class Workers(Protocol):
 
 
 class Watcher:
-    """Is told how the runs are getting on. This one says nothing."""
+    """Is told how the runs are getting on. This one only says when stored runs are reused."""
 
-    def planned(self, what: str, missing: Sequence[Job], stored: int, workers: int) -> None: ...
+    def planned(self, what: str, missing: Sequence[Job], stored: int, workers: int) -> None:
+        if stored and what == "Running":  # a change in code that we cannot follow goes unnoticed
+            print(
+                f"Reusing {text.count(stored, 'stored run')}; {len(missing):,} to go. --fresh "
+                "(fresh=True) repeats them.",
+                file=sys.stderr,
+            )
+
     def progress(self, key: str, task: int, share_done: float) -> None: ...
     def finished(self, job: Job, result: Result) -> None: ...
 
@@ -46,6 +57,9 @@ class Runner:
         threads: int = 1,
         fresh: bool = False,
         save_predictions: bool = False,
+        save_models: bool = False,
+        log: str | None = None,
+        metrics: Metrics | None = None,
         watcher: Watcher | None = None,
     ) -> None:
         if (jobs is not None and jobs < 1) or threads < 1:
@@ -56,10 +70,20 @@ class Runner:
         self.out, self.jobs, self.threads, self.fresh = out, jobs, threads, fresh
         self.watcher = watcher or Watcher()
         folder = Path(out).expanduser().absolute() if out else None
-        predictions = folder / "predictions" if folder and save_predictions else None
-        self.options = Options(
-            device, threads, folder and folder / "checkpoints", predictions, fresh
-        )
+        if log not in (None, "tensorboard"):
+            raise unknown_name("log", str(log), ["tensorboard"])
+        if log:
+            check_tensorboard()
+        if (save_models or log) and not folder:
+            raise InputError("Saving models or a log needs a folder: give `out`.")
+        wanted = {
+            "checkpoints": True,
+            "predictions": save_predictions,
+            "models": save_models,
+            "logs": log,
+        }
+        folders = {name: folder / name for name in wanted if folder and wanted[name]}
+        self.options = Options(device, threads, fresh=fresh, metrics=metrics or {}, **folders)
         # The machine that plans a study need not have the devices of those that run it.
         self.maker = JobMaker(self.options, device if self.is_local else "cpu")
         self.done: dict[str, Result] = {}
@@ -77,8 +101,7 @@ class Runner:
         store = RunStore(self.out) if self.out else None
         distinct = {job.key: job for job in jobs}
         for key, job in distinct.items():
-            lacks_file = job.predictions_file and not job.predictions_file.is_file()
-            may_reuse = store and not (key in self.done or self.fresh or lacks_file)
+            may_reuse = store and not (key in self.done or self.fresh or job.lacks_files)
             if store and may_reuse and (stored := store.get(key)) and stored.status == "ok":
                 self.done[key] = stored
         missing = [job for key, job in distinct.items() if key not in self.done]

@@ -30,7 +30,8 @@ class Search:
         for key, span in self.space.items():
             for value in span.choices or (span.low, span.high):
                 header = self._job(runner, {key: value}, self.study.tuning_seeds[0]).header
-                if metric not in (valid := KINDS[header.kind].tunable):
+                own = [f"{part}{name}" for name in self.study.metrics for part in ("", "mean_")]
+                if metric not in (valid := [*KINDS[header.kind].tunable, *own]):
                     raise unknown_name("tuning metric", metric, valid)
 
     def run(self, runner: Runner) -> tuple[MethodChoice, dict[str, Any]]:
@@ -38,6 +39,7 @@ class Search:
         optuna = _optuna()
         trials: list[dict[str, Any]] = []
         sampler = optuna.samplers.TPESampler(seed=0, n_startup_trials=2 * TRIALS_IN_A_ROUND)
+        sign = -1 if self.study.minimize else 1
         search = optuna.create_study(direction="maximize", sampler=sampler)
         sizes = [len(span.choices) for span in self.space.values()]
         if math.prod(sizes) <= self.study.trials:  # a small grid is tried whole
@@ -55,13 +57,13 @@ class Search:
             results = runner.run(jobs, f"Tuning {name}, from trial {start + 1}")
             for i, (trial, settings) in enumerate(zip(asked, candidates, strict=True)):
                 score = self._score(results[i :: len(asked)])
-                search.tell(trial, -math.inf if score is None else score)
+                search.tell(trial, -math.inf if score is None else sign * score)
                 trials.append({"settings": settings, "score": score})
         scored = [trial for trial in trials if trial["score"] is not None]
         if not scored:
             reason = results[0].error or f"{self.study.tuning_metric} is undefined"
             raise LearnerError(f"Every trial in tuning {name} failed: {reason}")
-        best = max(scored, key=lambda trial: trial["score"])
+        best = max(scored, key=lambda trial: sign * trial["score"])
         record = {
             "method": name,
             "stream": self.stream.label(self.stream.build(seeds[0])),
@@ -88,7 +90,7 @@ class Search:
     def _job(self, runner: Runner, settings: dict[str, Any], seed: int) -> Job:
         stream = replace(self.stream, settings=self.stream.settings | {"split": "validation"})
         method = MethodChoice(self.method.source, self.method.settings | settings)
-        return runner.maker.make(stream, method, seed)
+        return runner.maker.make(stream, method, seed, keeps_files=False)
 
     def _score(self, results: list[Result]) -> float | None:
         scores = [result.metrics.get(self.study.tuning_metric) for result in results]

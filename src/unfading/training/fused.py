@@ -37,10 +37,12 @@ class FusedTrainer:
             self._load(ANCHOR, plan.penalty.anchor)
         self.steps = int(next((adam["step"] for adam in session.optimizer.values()), 0))
 
-    def run(self, this: Round) -> None:
+    def run(self, this: Round) -> Array:
         batches = this.rows, np.array(this.sizes), this.rates
         options = self.plan.penalty is not None, self.plan.path_integral
-        train_round(self.state, self.widths, self.x, self.y, *batches, self.steps, *options)
+        losses = train_round(
+            self.state, self.widths, self.x, self.y, *batches, self.steps, *options
+        )
         self.steps += len(this.sizes)
 
         for name, value in self._tensors(WEIGHTS).items():
@@ -51,6 +53,7 @@ class FusedTrainer:
             self.session.optimizer[name] = {"step": torch.tensor(float(self.steps)), **moments}
         if self.plan.path_integral:
             self.session.path = self._tensors(PATH)
+        return np.asarray(losses)
 
     def _views(self, row: int) -> dict[str, Array]:
         """The kernel stores each matrix transposed."""

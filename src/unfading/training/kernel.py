@@ -125,8 +125,11 @@ def train_round(
     steps_before: int,
     penalized: bool,
     follows_path: bool,
-) -> None:
-    """The rows of `state` are weights, Adam's two moments, penalty weight, anchor and path."""
+) -> Array:
+    """The rows of `state` are weights, Adam's two moments, penalty weight, anchor and path.
+
+    Returns each step's loss.
+    """
     count, layers = state.shape[1], len(widths) - 1
     weights, first, second = _aligned(count), _aligned(count), _aligned(count)
     weights[:], first[:], second[:] = state[0], state[1], state[2]
@@ -140,7 +143,7 @@ def train_round(
             starts[k] = starts[k - 1] + (widths[k - 1] + 1) * widths[k]
     activations, errors = _aligned(blocks[-1]), _aligned(blocks[-1])
 
-    used = 0
+    used, losses = 0, np.zeros(len(sizes))
     for step in range(len(sizes)):
         size = sizes[step]
         batch = rows[used : used + size]
@@ -161,6 +164,8 @@ def train_round(
             below = above
 
         error = below
+        for value in error.ravel():  # each is twice a difference, over their number
+            losses[step] += value * value * error.size / 4
         for k in range(layers - 1, -1, -1):
             below = _block(activations, blocks[k], size, widths[k])
             np.dot(below.T, error, _layer(gradient, starts[k], widths[k], widths[k + 1])[0])
@@ -179,3 +184,4 @@ def train_round(
             for i in range(count):
                 path[i] += gradient[i] * moves[i]
     state[0], state[1], state[2] = weights, first, second
+    return losses

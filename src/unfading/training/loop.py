@@ -6,6 +6,7 @@ from typing import Protocol
 
 import torch
 
+from unfading.contract import Array
 from unfading.errors import InputError, LearnerError
 from unfading.training.model import Model
 from unfading.training.plan import Plan, Round, Session, Timetable
@@ -17,7 +18,8 @@ PATIENCE, SMALLEST_GAIN = 10, 1e-3
 class Trainer(Protocol):
     name: str
 
-    def run(self, this: Round) -> None: ...
+    def run(self, this: Round) -> Array:
+        """Returns each step's loss."""
 
 
 def why_not_fused(model: Model, custom_step: bool) -> str | None:
@@ -54,6 +56,7 @@ def train(
     seed: int,
     validate: Callable[[], float] | None = None,
     pause: Callable[[float], None] = lambda share_done: None,
+    log: Callable[[int, float, float], None] = lambda step, loss, rate: None,
 ) -> str:
     """Go on from where `session` stands. Returns the name of the trainer."""
     recipe = model.recipe
@@ -67,7 +70,10 @@ def train(
     timetable = Timetable(recipe, plan, seed, session.task)
     while session.round < timetable.rounds:
         this = timetable.round(session.round)
-        trainer.run(replace(this, rates=this.rates * session.rate_factor))
+        rates = this.rates * session.rate_factor
+        losses = trainer.run(replace(this, rates=rates))
+        for i, (loss, rate) in enumerate(zip(losses.tolist(), rates.tolist(), strict=True)):
+            log(session.steps + i, loss, rate)
         session.round += 1
         session.steps += len(this.sizes)
         if not torch.stack([value.detach().sum() for value in model.parameters()]).isfinite().all():

@@ -52,7 +52,7 @@ class TorchTrainer:
                 state[key] = torch.empty_like(value).copy_(state[key])
         return optimizer
 
-    def run(self, this: Round) -> None:
+    def run(self, this: Round) -> Array:
         position = self.session.task, self.session.round
         seed_globals(self.seed, "dropout", *position)
         rng = generator(self.seed, "augmentation", *position)
@@ -61,12 +61,14 @@ class TorchTrainer:
             asides = self.aside.sample(len(this.sizes), generator(self.seed, "aside", *position))
             batches = (replace(b, aside=aside) for b, aside in zip(batches, asides, strict=True))
         self.model.train()
-        for batch, rate in zip(batches, this.rates.tolist(), strict=True):
+        losses = torch.zeros(len(this.sizes), device=self.model.device)
+        for batch, rate, loss in zip(batches, this.rates.tolist(), losses, strict=True):
             self.optimizer.param_groups[0]["lr"] = rate
-            self._step(batch)
+            loss.copy_(self._step(batch).reshape(()))
         self.optimizer.zero_grad()
+        return losses.cpu().numpy()
 
-    def _step(self, batch: Batch) -> None:
+    def _step(self, batch: Batch) -> Tensor:
         model, plan = self.model, self.plan
         self.optimizer.zero_grad()
         loss = plan.loss(batch) if plan.loss else model.loss(model(batch.inputs), batch.targets)
@@ -81,6 +83,7 @@ class TorchTrainer:
                 self._step_along_path()
             else:
                 self.optimizer.step()
+        return loss.detach()
 
     def _step_along_path(self) -> None:
         before: dict[str, tuple[Tensor, Tensor]] = {

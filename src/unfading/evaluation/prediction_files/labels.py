@@ -11,7 +11,7 @@ from unfading.core.limits import check_limit, check_memory
 from unfading.core.settings import plain
 from unfading.core.text import look_alikes
 from unfading.errors import InputError, some_of
-from unfading.evaluation.prediction_files.stages import Stages, rows_by_stage
+from unfading.evaluation.prediction_files.stages import Stages, early_warning, rows_by_stage
 from unfading.metrics.classes import class_scores
 from unfading.metrics.kinds import CLASS, LABELS
 from unfading.metrics.mistakes import parents_in
@@ -59,9 +59,7 @@ def score_labels(
         board.record(stage, gold.matrix(once, number), predicted, position, stages.task[rows])
     scores = board.fields() | {"kind": kind.name}
     if early:
-        scores["warnings"].append(
-            f"Ignored {early:,} predictions of classes before the stage that teaches them."
-        )
+        scores["warnings"].append(early_warning(early))
     scores["warnings"] += _label_warnings(gold, pred, scored)
     last = by_stage[-1][1]
     if not columns["id"] and any(len(gold.sets[i]) > 1 for i in np.unique(gold.of_row[last])):

@@ -1,6 +1,6 @@
 """Scoring a table of predictions that any program made."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from unfading.readers.tables.grid import Dialect
 from unfading.readers.tables.sheets import read_sheet
 from unfading.result import FORMAT
 
+if TYPE_CHECKING:
+    from unfading.streams.stream import Stream
+
 
 class ScoreSettings(Dialect):
     """Each of these names the column that plays that part."""
@@ -33,8 +36,13 @@ class ScoreSettings(Dialect):
     id: str | None = None
 
 
-def score_predictions(source: Any, **settings: Any) -> dict[str, Any]:
-    """What `unfading score --json` prints, for a file or a frame."""
+def score_predictions(
+    source: Any, *, stream: "Stream | None" = None, **settings: Any
+) -> dict[str, Any]:
+    """What `unfading score --json` prints, for a file or a frame.
+
+    With a label `stream`, the truth is the stream's, and `stage`, `id` and `pred` are enough.
+    """
     chosen = ScoreSettings.checked(settings, "score")
     table = Table([read_sheet(source, chosen, "the predictions")], chosen)
     columns = {
@@ -42,6 +50,13 @@ def score_predictions(source: Any, **settings: Any) -> dict[str, Any]:
         for part in ScoreSettings.model_fields.keys() - Dialect.model_fields.keys()
     }
     warnings = list(table.sheets[0].warnings)
+    if stream is not None:
+        from unfading.evaluation.prediction_files.benchmark import score_against
+
+        if given := [c for c in ("y_true", "y_pred", "gold", "task_id") if getattr(chosen, c)]:
+            raise InputError(f"With a stream the truth is the stream's, so {given[0]} is not used.")
+        scores = score_against(stream, table, columns)
+        return {"format": FORMAT, **scores, "warnings": warnings + scores["warnings"]}
     stages = read_stages(table, columns, warnings)
     value_pairs = _value_columns(table, columns)
     if columns["gold"] and columns["pred"] and (chosen.gold or chosen.pred or not value_pairs):

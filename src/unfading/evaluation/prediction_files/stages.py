@@ -28,7 +28,7 @@ def complete_values(table: Table, column: str) -> Array:
     return values
 
 
-def _whole(table: Table, column: str, least: int) -> Array:
+def whole_numbers(table: Table, column: str, least: int) -> Array:
     values = complete_values(table, column)
     if (wrong := (values % 1 != 0) | (values < least)).any():
         row = int(wrong.argmax())
@@ -52,10 +52,10 @@ def read_stages(table: Table, columns: dict[str, str | None], warnings: list[str
         raise InputError(
             f"{table.sheets[0].name} has stages, so it needs a task_id column, or --task-id."
         )
-    stage = _whole(table, columns["stage"], -1)
+    stage = whole_numbers(table, columns["stage"], -1)
     count = int(stage.max()) + 1
     if table.type_of(columns["task_id"]) == "number":
-        task = _whole(table, columns["task_id"], 0)
+        task = whole_numbers(table, columns["task_id"], 0)
         names = [str(number) for number in range(max(count, task.max() + 1))]
         if (titles := table.find("task")) and titles != columns["task_id"]:
             named = pl.DataFrame(
@@ -77,15 +77,27 @@ def read_stages(table: Table, columns: dict[str, str | None], warnings: list[str
             f"{some_of(names)}."
         )
     count = max(count, len(names))
-    present = np.zeros((count + 1, count), dtype=bool)
-    present[stage, task] = True
-    if len(gaps := np.argwhere(np.tril(~present[:-1]))):
+    sizes = np.zeros((count + 1, count), dtype=np.int32)
+    np.add.at(sizes, (stage, task), 1)
+    if len(gaps := np.argwhere(np.tril(sizes[:-1] == 0))):
         cells_named = some_of(f"stage {t} on task {j}" for t, j in gaps[:100].tolist())
         raise InputError(
             f"{table.sheets[0].name} has no rows for {cells_named}. Each stage needs every task "
             "learned so far; stages and tasks count from 0."
         )
+    for j, rows in enumerate(sizes.T):
+        if len(differing := np.unique(rows[rows > 0])) > 1:
+            warnings.append(
+                f"Task {names[j]} has from {differing[0]:,} to {differing[-1]:,} rows at different "
+                "stages. Rows that are left out, such as those with no prediction, change the "
+                "scores. With --stream, the benchmark says which rows are due."
+            )
+            break
     return Stages(stage, task, names)
+
+
+def early_warning(predictions: int) -> str:
+    return f"Ignored {predictions:,} predictions of classes before the stage that teaches them."
 
 
 def rows_by_stage(stages: Stages) -> list[tuple[int, Array]]:

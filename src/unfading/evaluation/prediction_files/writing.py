@@ -39,13 +39,19 @@ def _label_columns(stream: Stream, stage: int, rows: Array, predicted: Array) ->
     assert stream.labels
     classes = np.array(stream.labels.classes[: stream.outputs[stage]], dtype=object)
 
-    def spelled(packed: Array) -> pl.Series:
-        distinct, numbers = np.unique(packed, axis=0, return_inverse=True)
-        sets = np.unpackbits(distinct, axis=1, count=len(classes)).astype(bool)
-        texts = [json.dumps(classes[row].tolist(), ensure_ascii=False) for row in sets]
-        return pl.Series(texts).gather(numbers.ravel())
-
     # A class that was taught but has no test row could not be told from the labels alone.
     taught = [json.dumps(classes.tolist(), ensure_ascii=False)] + [None] * (len(rows) - 1)
-    gold = spelled(np.packbits(stream.truth(rows, stage), axis=1))
-    return {"gold": gold, "pred": spelled(predicted), "known": pl.Series(taught, dtype=pl.String)}
+    gold = spelled_sets(np.packbits(stream.truth(rows, stage), axis=1), classes)
+    return {
+        "gold": gold,
+        "pred": spelled_sets(predicted, classes),
+        "known": pl.Series(taught, dtype=pl.String),
+    }
+
+
+def spelled_sets(packed: Array, classes: Array) -> pl.Series:
+    """Rows of bits as JSON lists of names."""
+    distinct, numbers = np.unique(packed, axis=0, return_inverse=True)
+    sets = np.unpackbits(distinct, axis=1, count=len(classes)).astype(bool)
+    texts = [json.dumps(classes[row].tolist(), ensure_ascii=False) for row in sets]
+    return pl.Series(texts).gather(numbers.ravel())

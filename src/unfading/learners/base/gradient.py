@@ -3,7 +3,7 @@
 Each of those calls super() and builds on what it gets, so methods combine by inheritance.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from unfading.contract import Array, Learner, Lesson, Spec
+from unfading.contract import Array, Learner, Lesson, LessonSize, Spec
 from unfading.core.hashing import generator
 from unfading.core.inputs import Inputs
 from unfading.errors import InputError
@@ -27,6 +27,8 @@ from unfading.training.recipes import RECIPES, Recipe
 from unfading.training.scaling import Scaler
 
 __all__ = ["Batch", "GradientLearner", "Plan", "Rows"]  # what a method of one's own needs
+# A forward pass alone costs about this share of a training step.
+FORWARD_SHARE = 0.3
 
 
 class GradientLearner(Learner):
@@ -129,7 +131,11 @@ class GradientLearner(Learner):
                 self.teacher_weights = self.model.weights()
             self.prepare(lesson)
         plan, validate = self.plan(lesson), self._validation(lesson)
-        trainer = train(self.model, plan, self.session, self.seed, validate, lesson.checkpoint)
+
+        def log(step: int, loss: float, rate: float) -> None:
+            lesson.log(self.steps + step, loss=loss, rate=rate)
+
+        trainer = train(self.model, plan, self.session, self.seed, validate, lesson.checkpoint, log)
         self.trainers = sorted({*self.trainers, trainer})
         self.steps += self.session.steps
         self.teacher_weights = None
@@ -144,6 +150,20 @@ class GradientLearner(Learner):
             return self.y_scaler.undo(outputs.astype(np.float64))
         # A threshold would turn NaN into "no labels", and hide the divergence.
         return self.decide(outputs) if np.isfinite(outputs).all() else outputs
+
+    def predict_scores(self, x: Inputs) -> Array:
+        """Logits; under softmax, log-probabilities."""
+        return self.model.objective.as_scores(self.model.infer(self.x_scaler.apply(x))).numpy()
+
+    def workload(self, lessons: Sequence[LessonSize]) -> list[float]:
+        recipe, work = self.settings, list[float]()
+        validates = recipe.schedule == "plateau" or recipe.keep_epoch == "best"
+        for lesson in lessons:
+            rows = lesson.rows + FORWARD_SHARE * lesson.validation_rows * validates
+            rows = rows * recipe.epochs if recipe.epochs else recipe.steps * recipe.batch_size
+            factor = 1 + FORWARD_SHARE * self.distils if any(work) else recipe.first_task_factor
+            work.append(rows * factor * bool(lesson.rows))
+        return work
 
     def decide(self, logits: Array) -> Array:
         if self.settings.decision == "top":

@@ -1,12 +1,14 @@
 """Stored rows, and the base of the methods that keep some."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import NonNegativeInt, model_validator
 
-from unfading.contract import Array, Lesson, Spec
+from unfading.contract import Array, Lesson, LessonSize, Spec
 from unfading.core.hashing import generator
 from unfading.core.inputs import Inputs, join_inputs
 from unfading.core.state import Stateful
@@ -89,6 +91,16 @@ class MemoryLearner(GradientLearner):
     def start(self, spec: Spec, seed: int) -> None:
         super().start(spec, seed)
         self.memory = Memory()
+
+    def workload(self, lessons: Sequence[LessonSize]) -> list[float]:
+        with_stored, seen = [], 0
+        for task, lesson in enumerate(lessons):
+            budget = self.settings.total or (self.settings.keep or 0) * (
+                lesson.classes_before or task
+            )
+            with_stored.append(replace(lesson, rows=lesson.rows + min(budget, seen)))
+            seen += lesson.rows
+        return super().workload(with_stored)
 
     def choose(self, lesson: Lesson, pool: Array, most: int, group: int) -> tuple[Array, Array]:
         """Up to `most` rows of `pool`, with their ranks."""

@@ -8,11 +8,10 @@ from pydantic import model_validator
 from unfading.contract import Array, Learner, Lesson, Privilege, Spec, check_vectors
 from unfading.core import settings as base
 from unfading.core.hierarchy import NO_PARENT, lines_of
-from unfading.core.inputs import Inputs
+from unfading.core.inputs import Inputs, in_chunks
 from unfading.learners.base import hcv
+from unfading.learners.base.margins import margins
 from unfading.metrics.mistakes import parents_in
-
-CHUNK_ROWS = 2048
 
 
 class ParentSettings(base.Settings):
@@ -69,9 +68,12 @@ class SingleLabelLearner(Learner):
     def predict(self, x: Inputs) -> Array:
         if not len(self.parents):
             return np.zeros((len(x), 0), dtype=bool)
-        chunks = (np.asarray(x[i : i + CHUNK_ROWS]) for i in range(0, len(x), CHUNK_ROWS))
-        best = np.concatenate([self.scores(chunk).argmax(axis=1) for chunk in chunks])
+        best = in_chunks(lambda chunk: self.scores(chunk).argmax(axis=1), x)
         return np.asarray(lines_of(self.parents)[best])
+
+    def predict_scores(self, x: Inputs) -> Array:
+        lines = lines_of(self.parents)
+        return in_chunks(lambda chunk: margins(self.scores(chunk), lines), x)
 
     def diagnostics(self) -> dict[str, Any]:
         return {"parents": self.parents} if self.settings.hcv else {}

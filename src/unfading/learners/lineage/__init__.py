@@ -1,5 +1,6 @@
 """Prototypes that find their own hierarchy."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import numpy as np
@@ -9,15 +10,15 @@ from unfading.contract import Array, Learner, Lesson, Spec, check_vectors
 from unfading.core import settings as base
 from unfading.core.hashing import generator
 from unfading.core.hierarchy import NO_PARENT, lines_of
-from unfading.core.inputs import Inputs
+from unfading.core.inputs import Inputs, in_chunks
 from unfading.core.limits import check_memory
 from unfading.learners.base.hcv import with_ancestors
 from unfading.learners.base.label_sets import sets_of
+from unfading.learners.base.margins import margins
 from unfading.learners.lineage.kinship import Kinship
 from unfading.learners.lineage.prototypes import FEWEST_ROWS, Nearness, Prototypes
 from unfading.metrics.moments import centre_and_scale
 
-CHUNK_ROWS = 4096
 # A descendant of the best fit is the parent if it fits nearly as well, in shares of the usual gap.
 NEARLY_AS_WELL = 0.05
 
@@ -67,14 +68,21 @@ class Lineage(Learner):
         self.tasks += 1
 
     def predict(self, x: Inputs) -> Array:
-        prototypes = self.prototypes
         if not self.tasks:
             return np.zeros((len(x), 0), dtype=bool)
-        nearness = Nearness(prototypes.whitened(prototypes.means[prototypes.is_active]))
-        chunks = (np.asarray(x[i : i + CHUNK_ROWS]) for i in range(0, len(x), CHUNK_ROWS))
-        nearest = np.concatenate([nearness(prototypes.whitened(c)).argmax(axis=1) for c in chunks])
-        owners = prototypes.owners[prototypes.is_active][nearest]
-        return np.asarray(with_ancestors(self.label_sets, self.parents)[owners])
+        nearness, sets = self._active()
+        return np.asarray(sets[in_chunks(lambda chunk: nearness(chunk).argmax(axis=1), x)])
+
+    def predict_scores(self, x: Inputs) -> Array:
+        nearness, sets = self._active()
+        return in_chunks(lambda chunk: margins(nearness(chunk), sets), x)
+
+    def _active(self) -> tuple[Callable[[Array], Array], Array]:
+        """How near rows are to each prototype that has not retired, and its labels."""
+        kept = self.prototypes
+        nearness = Nearness(kept.whitened(kept.means[kept.is_active]))
+        sets = with_ancestors(self.label_sets, self.parents)[kept.owners[kept.is_active]]
+        return lambda x: nearness(kept.whitened(x)), sets
 
     def diagnostics(self) -> dict[str, Any]:
         found = {} if self.spec.single_label else {"parents": self.parents}

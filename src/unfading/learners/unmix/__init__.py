@@ -9,16 +9,16 @@ from unfading.contract import Array, Learner, Lesson, Spec, check_vectors
 from unfading.core import settings as base
 from unfading.core.hashing import generator
 from unfading.core.hierarchy import NO_PARENT
-from unfading.core.inputs import Inputs
+from unfading.core.inputs import CHUNK_ROWS, Inputs, in_chunks
 from unfading.core.limits import check_memory
 from unfading.learners.base.hcv import with_ancestors
 from unfading.learners.base.label_sets import sets_of
+from unfading.learners.base.margins import margins
 from unfading.learners.unmix.discriminant import discriminant
 from unfading.learners.unmix.links import find_parents
 from unfading.learners.unmix.moments import MOST_GROUPS, Moments
 from unfading.metrics.moments import centre_and_scale
 
-CHUNK_ROWS = 2048
 FEATURES_AN_INPUT, FEWEST_FEATURES, ENOUGH_FEATURES = 8, 512, 4096
 
 
@@ -87,9 +87,12 @@ class Unmix(Learner):
     def predict(self, x: Inputs) -> Array:
         if not self.tasks:
             return np.zeros((len(x), 0), dtype=bool)
-        chunks = (np.asarray(x[i : i + CHUNK_ROWS]) for i in range(0, len(x), CHUNK_ROWS))
-        best = [(self._features(c) @ self.weights.T + self.biases).argmax(axis=1) for c in chunks]
-        return np.asarray(with_ancestors(self.label_sets, self.parents)[np.concatenate(best)])
+        best = in_chunks(lambda chunk: self._scores(chunk).argmax(axis=1), x)
+        return np.asarray(with_ancestors(self.label_sets, self.parents)[best])
+
+    def predict_scores(self, x: Inputs) -> Array:
+        sets = with_ancestors(self.label_sets, self.parents)
+        return in_chunks(lambda chunk: margins(self._scores(chunk), sets), x)
 
     @property
     def parents(self) -> Array:
@@ -109,6 +112,9 @@ class Unmix(Learner):
     def _width(self) -> int:
         inputs, added = self.spec.input_shape[0], self.settings.features
         return inputs + (_default_features(inputs) if added is None else int(added))
+
+    def _scores(self, x: Array) -> Array:
+        return np.asarray(self._features(x) @ self.weights.T + self.biases)
 
     def _features(self, x: Array) -> Array:
         scaled = np.asarray(x - self.centre, dtype=np.float32)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from unfading.contract import Array
-from unfading.core.inputs import ImageFiles, join_inputs
+from unfading.core.inputs import ImageFiles, Inputs, join_inputs
 from unfading.errors import InputError, some_of
 from unfading.readers.download import download
 from unfading.readers.images.folders import ImageSet, class_folders, split_folders
@@ -21,7 +21,7 @@ URL = "https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz"
 CHECKSUM = "md5:eb9058c3a382ffc7106e4002c42a8d85"
 ARCHIVE, UNPACKED = "cifar-100-python.tar.gz", "cifar-100-python"
 PARTS, LARGEST_PART = ("train", "test", "meta"), 2**28
-Split = tuple[Array, list[str]]  # pixels, and each image's class
+Split = tuple[Inputs, list[str]]  # images, and the class of each
 
 
 @lru_cache(maxsize=1)
@@ -43,7 +43,11 @@ def read_cifar(data: Path | None, classes: tuple[str, ...]) -> ImageSet:
             f"{source} has {sizes[0]:,} training and {sizes[1]:,} test images, not CIFAR-100's "
             "50,000 and 10,000, so scores are not comparable with published ones.",
         )
-    return ImageSet(join_inputs([train[0], test[0]]), rows[0], rows[1], str(source), warnings)
+    x = join_inputs([train[0], test[0]])
+    if not isinstance(x, ImageFiles):
+        return ImageSet(x, rows[0], rows[1], str(source), warnings)
+    pixels = _stacked([np.asarray(x.open(row)) for row in range(len(x))], source)
+    return ImageSet(pixels, rows[0], rows[1], str(source), warnings, files=x)
 
 
 def _read_splits(source: Path) -> tuple[Split, Split]:
@@ -134,8 +138,7 @@ def _alphabetical_classes() -> list[str]:
 def _from_folders(folder: Path) -> Split:
     classes = class_folders(folder)
     files = ImageFiles.of([path for paths in classes.values() for path in paths])
-    pixels = [np.asarray(files.open(row)) for row in range(len(files))]
-    return _stacked(pixels, folder), [name for name, paths in classes.items() for _ in paths]
+    return files, [name for name, paths in classes.items() for _ in paths]
 
 
 def _stacked(pixels: list[Array], source: Path) -> Array:

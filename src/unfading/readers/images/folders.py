@@ -26,10 +26,19 @@ class ImageSet:
     test: dict[str, Array]
     source: str
     warnings: tuple[str, ...] = ()
+    files: ImageFiles | None = None  # that the pixels were read from
 
     @cached_property
     def fingerprint(self) -> str:
         return inputs_fingerprint(self.x)
+
+    def row_names(self) -> list[str]:
+        """A file's path below the folder that holds them all, or a row's split and number."""
+        if isinstance(files := self.files or self.x, ImageFiles):
+            start = len(os.path.commonpath(files.paths.tolist()).rstrip(os.sep)) + 1
+            return [path[start:].replace(os.sep, "/") for path in files.paths]
+        train = min(rows.min() for rows in self.test.values())
+        return [f"train/{i}" if i < train else f"test/{i - train}" for i in range(len(self.x))]
 
     @classmethod
     def of_files(

@@ -35,6 +35,11 @@ def users_code(learner: Learner) -> str:
     return fingerprint(*parts)
 
 
+def code_of(function: object) -> str:
+    """Of a user's function, with what it closes over and the files that it imports."""
+    return fingerprint(identity(function), *_source_of(function))
+
+
 def _source_of(thing: object) -> list[bytes]:
     module = inspect.getmodule(thing)
     name = getattr(module, "__name__", "")

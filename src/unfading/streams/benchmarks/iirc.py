@@ -116,6 +116,7 @@ def refined_images(
         inputs_id=inputs_id,
         notes={"source": images.source} | notes,
         warnings=images.warnings,
+        row_names=images.row_names,
     )
 
 

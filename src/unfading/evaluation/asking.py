@@ -1,0 +1,58 @@
+"""The two steps that every loop shares: teach a lesson, and ask for predictions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from unfading.contract import Array, Learner, Lesson, Target
+from unfading.core.hashing import generator
+from unfading.core.inputs import Inputs
+from unfading.errors import LearnerError
+from unfading.runtime.isolation import seed_globals
+
+Predict = Callable[[Inputs], Any]
+
+
+def teach(learner: Learner, lesson: Lesson, stage: int) -> None:
+    seed_globals(learner.seed, "learn", stage)
+    learner.learn(lesson)
+
+
+def answers_of(learner: Learner, x: Inputs, outputs: int) -> Array:
+    return answers(learner.predict, x, outputs, learner.spec.target, f"{learner.name}.predict")
+
+
+def answers(predict: Predict, x: Inputs, outputs: int, target: Target, name: str) -> Array:
+    """`predict`, held to the contract: a wrong shape would broadcast into a wrong score."""
+    given = predict(x)
+    predicted = np.asarray(given.numpy(force=True) if hasattr(given, "detach") else given)
+    if predicted.shape == (len(x),) and outputs == 1:
+        predicted = predicted[:, None]
+    if predicted.shape != (len(x), outputs) or predicted.dtype.kind not in "biuf":
+        raise LearnerError(
+            f"{name} gave {predicted.dtype} of shape {predicted.shape}; it must give numbers of "
+            f"shape {(len(x), outputs)}, with one column for each target or each class so far."
+        )
+    if not np.isfinite(predicted).all():
+        raise LearnerError(f"{name} diverged: its predictions are not finite.")
+    if target == "values":
+        return predicted.astype(np.float64)
+    if predicted.dtype != bool and not np.isin(predicted, (0, 1)).all():
+        raise LearnerError(f"{name} gave scores; it must give True or False for each class.")
+    return predicted.astype(bool)
+
+
+def mixed(rows: Array, stage: int) -> Array:
+    """So that the order of the test rows does not give their task away."""
+    return generator(0, "test order", stage + 1).permutation(rows)
+
+
+def scores_of(learner: Learner) -> Predict | None:
+    """Its `predict_scores`, unless a subclass has replaced the `predict` that they explain."""
+    for each in type(learner).__mro__:
+        if "predict_scores" in vars(each) and each is not Learner:
+            return learner.predict_scores
+        if "predict" in vars(each):
+            break
+    return None

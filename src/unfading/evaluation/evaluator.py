@@ -1,0 +1,277 @@
+"""The one loop: hand out a lesson, test on all tasks so far, repeat."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from unfading.contract import Array, Lesson, Privilege
+from unfading.core.settings import checked_seed, plain, spell
+from unfading.core.state import Saved, Stateful
+from unfading.errors import InputError, LearnerError, unknown_name
+from unfading.evaluation.asking import Predict, answers, mixed
+from unfading.evaluation.own_metrics import Metrics, load_metrics, measure, wants_scores
+from unfading.metrics.classes import auc
+from unfading.metrics.kinds import CLASS
+from unfading.metrics.mistakes import score_hierarchy
+from unfading.result import Result
+from unfading.runtime.files import writable_folder
+from unfading.streams.stream import Stream
+
+
+@dataclass(frozen=True)
+class Event:
+    """`what` is "training", at a learner's `step`, or "scores", after a task."""
+
+    what: str
+    task: int
+    step: int
+    values: dict[str, float]
+
+
+class Evaluator(Stateful):
+    """Any stream from your own training loop. Each lesson needs just one `test`.
+
+        bench = Evaluator(stream, name="my method")
+        for lesson in bench.lessons():
+            ...
+            bench.test(predict)
+        result = bench.result()
+
+    On numbers, a `test` before the first lesson gives FWT its baseline. `seed` and `settings` are
+    recorded, and a `privilege` gets an upper bound's lessons.
+    """
+
+    transient = (
+        "stream", "header", "privilege", "metrics", "callback", "predictions_file", "test_rows",
+        "members", "task_of", "taught_since", "auc",
+    )  # fmt: skip
+    state_version = 2
+
+    @staticmethod
+    def upgrade(saved: Saved) -> None:
+        saved["metric_curves"] = {}
+
+    def __init__(
+        self,
+        stream: Stream,
+        name: str = "my method",
+        *,
+        seed: int | None = None,
+        settings: dict[str, Any] | None = None,
+        privilege: Privilege | None = None,
+        metrics: Metrics | None = None,
+        callback: Callable[[Event], object] | None = None,
+        save_predictions: str | Path | None = None,
+    ) -> None:
+        check_stream(stream)
+        if privilege not in (None, *get_args(Privilege)):
+            raise unknown_name("privilege", str(privilege), get_args(Privilege))
+        self.stream, self.privilege, self.callback = stream, privilege, callback
+        seed = stream.seed if seed is None else checked_seed(seed)
+        self.header = run_header(stream, name, seed, settings or {}, privilege is not None)
+        self.metrics = load_metrics(metrics)
+        self.predictions_file = Path(save_predictions) if save_predictions else None
+        if self.predictions_file:
+            writable_folder(self.predictions_file.parent)
+        tests = [task.test for task in stream]
+        self.test_rows, self.members = np.unique(np.concatenate(tests), return_inverse=True)
+        self.task_of = np.repeat(np.arange(len(stream)), [len(rows) for rows in tests])
+        self.taught_since: float | None = None  # while a lesson waits for its test
+        self.auc: dict[str, float] = {}
+
+        labels = (stream.labels.parents, stream.labels.classes) if stream.labels else ()
+        self.board = stream.kind.scoreboard(self.header.tasks, stream.outputs, *labels)
+        self.stage = -1
+        self.seconds = 0.0
+        self.granted_rows = self.granted_bytes = 0
+        self.predictions: dict[int, Array] = {}
+        self.metric_curves = {name: np.full(len(stream), np.nan) for name in self.metrics}
+        self.warnings: list[str] = []
+
+    def lessons(self) -> Iterator[Lesson]:
+        if self.stage == len(self.stream):
+            raise InputError("All lessons have been given. Make a new Evaluator for another run.")
+        at_once = self.stream.labels and self.privilege == "all_at_once"
+        self.stage = len(self.stream) - 1 if at_once else max(self.stage, 0)
+        while self.stage < len(self.stream):
+            if self.taught_since is not None:
+                raise InputError(
+                    f"Task {self.stage} was not tested. Call test(predict) after each lesson."
+                )
+            lesson = self.stream.lesson(self.stage, self.privilege)
+            if lesson.cumulative:
+                self.granted_rows = len(lesson.y)
+                self.granted_bytes = getattr(lesson.x, "nbytes", 0) + lesson.y.nbytes
+            self.taught_since = time.perf_counter()
+            yield replace(lesson, log=self._log) if self.callback else lesson
+
+    def test(self, predict: Predict, predict_scores: Predict | None = None) -> dict[str, float]:
+        """Both are as a Learner's, and get the test rows mixed. Returns the scores so far."""
+        is_baseline = self.stage < 0 and not self.stream.labels
+        if self.taught_since is None and not is_baseline:
+            raise InputError(
+                "There is no lesson to test: test(predict) comes once after each of lessons()."
+            )
+        with self.paused():
+            self._score(predict, predict_scores)
+        stage, self.stage, self.taught_since = self.stage, self.stage + 1, None
+        if is_baseline:
+            return {}
+        scores = {"score": self.board.so_far(stage)}
+        scores |= {name: curve[stage] for name, curve in self.metric_curves.items()}
+        by_task = zip(self.header.tasks[: stage + 1], self.board.matrix[stage], strict=False)
+        scores |= {f"task/{name}": score for name, score in by_task}
+        scores = {name: float(score) for name, score in scores.items() if np.isfinite(score)}
+        if self.callback:
+            self.callback(Event("scores", stage, stage, dict(scores)))
+        return scores
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """What happens in here is not counted as training time."""
+        if self.taught_since is not None:
+            self.seconds += time.perf_counter() - self.taught_since
+        try:
+            yield
+        finally:
+            self.taught_since = self.taught_since and time.perf_counter()
+
+    def result(
+        self,
+        *,
+        steps: int | None = None,
+        stored_rows: int | None = None,
+        state_bytes: int | None = None,
+        diagnostics: dict[str, Any] | None = None,
+    ) -> Result:
+        """The costs that are left out are unknown. `diagnostics` are as a Learner's."""
+        if self.stage < len(self.stream):
+            raise InputError(
+                f"Only {max(self.stage, 0)} of {len(self.stream)} tasks have been tested, so "
+                "there is no result yet."
+            )
+        if self.predictions_file:
+            from unfading.evaluation.prediction_files.writing import write_predictions
+
+            write_predictions(self.predictions_file, self.stream, self.test_rows, self.predictions)
+        scores = self.board.fields()
+        warnings = [*self.stream.warnings, *scores.pop("warnings"), *self.warnings]
+        more = dict(self.auc)
+        for name, curve in self.metric_curves.items():
+            more |= {name: curve[-1], f"mean_{name}": curve.mean()}
+        if undefined := [name for name, value in more.items() if not np.isfinite(value)]:
+            warnings.append(f"Undefined on these test rows: {', '.join(undefined)}.")
+        cost = {
+            "train_seconds": self.seconds,
+            "steps": steps,
+            "stored_rows": None if stored_rows is None else stored_rows + self.granted_rows,
+            "state_bytes": None if state_bytes is None else state_bytes + self.granted_bytes,
+        }
+        return replace(
+            self.header,
+            **scores | {"metrics": scores["metrics"] | plain(more)},
+            cost=plain(cost),
+            diagnostics=plain(self._with_scored_parents(dict(diagnostics or {}), warnings)),
+            warnings=warnings,
+            metric_curves=plain(self.metric_curves),
+        )
+
+    def _log(self, step: int, **values: float) -> None:
+        if self.callback:
+            with self.paused():
+                numbers = {name: float(value) for name, value in values.items()}
+                self.callback(Event("training", self.stage, step, numbers))
+
+    def _score(self, predict: Predict, predict_scores: Predict | None) -> None:
+        stream, stage, name = self.stream, self.stage, self.header.method
+        wanted = self.task_of <= (stage if stream.labels else len(stream))
+        members = self.members[wanted]
+        if not len(members):
+            return
+        asked, truth = mixed(np.unique(members), stage), stream.truth(self.test_rows, stage)
+
+        def ask(function: Predict, target: Any, title: str) -> Array:
+            x = stream.x[self.test_rows[asked]]
+            given = answers(function, x, truth.shape[1], target, f"{name}.{title}")
+            in_order = np.zeros(truth.shape, given.dtype)
+            in_order[asked] = given
+            return in_order
+
+        predictions, scores = ask(predict, stream.kind.target, "predict"), None
+        gives_auc = stream.kind == CLASS and stage == len(stream) - 1
+        so_far = np.unique(self.members[self.task_of <= stage])
+        are_needed = any(map(wants_scores, self.metrics.values()))
+        try:
+            if predict_scores and (gives_auc or are_needed):
+                scores = ask(predict_scores, "values", "predict_scores")[so_far]
+                self.auc = {"auc": auc(truth[so_far], scores)} if gives_auc else {}
+        except Exception as error:  # a whole run must not be lost for its AUC
+            if are_needed:
+                raise
+            self.auc = {"auc": np.nan}
+            self.warnings.append(f"predict_scores failed: {type(error).__name__}: {error}")
+        try:
+            self.board.record(stage, truth, predictions, members, self.task_of[wanted])
+        except OverflowError as error:
+            raise LearnerError(f"{name} diverged: {error}.") from None
+        for title, metric in self.metrics.items() if len(so_far) else ():
+            sides = [truth[so_far], predictions[so_far]]
+            self.metric_curves[title][stage] = measure(title, metric, stream, sides, scores)
+        if self.predictions_file:
+            self.predictions[stage] = np.packbits(predictions, 1) if stream.labels else predictions
+
+    def _with_scored_parents(self, diagnostics: dict[str, Any], warnings: list[str]) -> Any:
+        if (labels := self.stream.labels) and "parents" in diagnostics:
+            found = np.asarray(diagnostics["parents"])
+            is_list = found.shape == labels.parents.shape and found.dtype.kind == "i"
+            if is_list and np.isin(found, np.arange(-1, len(found))).all():
+                del diagnostics["parents"]
+                diagnostics["hierarchy"] = score_hierarchy(found, labels.parents, labels.classes)
+            else:
+                warnings.append("`parents` is not scored: it needs an output or -1 for each class.")
+        return diagnostics
+
+
+def check_stream(stream: object) -> None:
+    if not isinstance(stream, Stream):
+        raise InputError(f"A run needs a stream from unfading.streams, not {stream!r:.60}.")
+
+
+def run_header(
+    stream: Stream, name: str, seed: int, settings: dict[str, Any], upper_bound: bool
+) -> Result:
+    """What is known of a run before it has any scores."""
+    return Result(
+        stream=stream.name,
+        method=name,
+        seed=seed,
+        stream_seed=stream.seed,
+        label=f"{name}:{spell(settings)}" if settings else name,
+        upper_bound=upper_bound,
+        pretrained=stream.pretrained,
+        stream_label=stream.name,
+        stream_settings=stream.settings,
+        method_settings=plain(settings),
+        tasks=[task.name for task in stream],
+        score=stream.kind.scoreboard.score,
+        kind=stream.kind.name,
+        provenance={
+            "version": library_versions()["unfading"],
+            "data": stream.fingerprint,
+            "libraries": dict(library_versions()),
+        },
+    )
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    return {
+        name: metadata.version(name) for name in ("unfading", "numpy", "scipy", "torch", "numba")
+    }

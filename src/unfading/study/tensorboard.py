@@ -1,0 +1,29 @@
+"""A run's events, written for TensorBoard."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+from unfading.errors import InputError
+from unfading.evaluation.evaluator import Event
+
+
+def check_tensorboard() -> None:
+    if not find_spec("tensorboard"):
+        raise InputError(
+            "--log tensorboard needs the extra 'tensorboard': pip install tensorboard."
+        )
+
+
+@contextmanager
+def writing_events(folder: Path) -> Iterator[Callable[[Event], None]]:
+    from torch.utils.tensorboard import SummaryWriter
+
+    with closing(SummaryWriter(str(folder))) as writer:
+
+        def write(event: Event) -> None:
+            for name, value in event.values.items():
+                writer.add_scalar(f"{event.what}/{name}", value, event.step)
+
+        yield write
