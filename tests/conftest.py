@@ -1,6 +1,7 @@
 import io
 import json
 import os
+import re
 import sys
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
@@ -46,7 +47,7 @@ class Outcome:
     def is_refusal(self, *words):
         """Status 2, and one message that holds the words."""
         assert self.status == 2, self.out + self.err
-        assert self.err.count("Error:") == 1 and "Traceback" not in self.err
+        assert len(re.findall(r"\bError:", self.err)) == 1 and "Traceback" not in self.err
         assert all(word in self.err for word in words), self.err
         return True
 

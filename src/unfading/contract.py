@@ -36,6 +36,7 @@ class Spec:
     recipe: str = "table"
     device: str = "auto"
     kind: KindName = "numbers"
+    classes: int | None = None  # in the end, where that is known; only estimators need it
 
     def __post_init__(self) -> None:
         if self.target == "labels" and self.kind == "numbers":  # left out, so the recipe tells

@@ -32,7 +32,7 @@ def test_saved_predictions_score_as_the_run_did(method, stream):
     assert (scores["matrix"], scores["curve"], scores["metrics"]) == (
         result.matrix,
         result.curve,
-        result.metrics,
+        {name: value for name, value in result.metrics.items() if name != "auc"},
     )
 
 

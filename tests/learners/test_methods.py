@@ -166,7 +166,7 @@ def test_the_reservoir_holds_each_row_equally_often():
 def test_a_total_on_labels_is_shared_among_the_classes():
     learner = learners.Replay(total=30, epochs=1)
     evaluate(learner, small_labels())
-    assert np.bincount(learner.memory.columns["group"]).tolist() == [5] * 7
+    assert np.bincount(learner.memory.columns["group"]).tolist() == [5, 5, 4, 4, 4, 4, 4]
     assert (learner.memory.columns["y"].sum(axis=1) == 1).all()
 
 

@@ -160,6 +160,7 @@ class _Run:
         return replace(
             result,
             label=header.label,
+            pretrained=header.pretrained,
             method_settings=header.method_settings,
             provenance=header.provenance | {"threads": self.threads} | learner.provenance(),
         )
@@ -167,4 +168,7 @@ class _Run:
 
 def describe_run(learner: Learner, stream: Stream, seed: int) -> Result:
     header = run_header(stream, learner.name, seed, learner.given, learner.privilege is not None)
-    return replace(header, method_settings=all_settings(learner))
+    says = (getattr(owner, "pretrained", None) is True for owner in (learner, learner.settings))
+    return replace(
+        header, method_settings=all_settings(learner), pretrained=stream.pretrained or any(says)
+    )

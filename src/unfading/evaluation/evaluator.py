@@ -44,8 +44,8 @@ class Evaluator(Stateful):
             bench.test(predict)
         result = bench.result()
 
-    On numbers, a `test` before the first lesson gives FWT its baseline. `seed` and `settings` are
-    recorded, and a `privilege` gets an upper bound's lessons.
+    On numbers, a `test` before the first lesson gives FWT its baseline. `seed`, `settings` and
+    `pretrained` are recorded, and a `privilege` gets an upper bound's lessons.
     """
 
     transient = (
@@ -65,6 +65,7 @@ class Evaluator(Stateful):
         *,
         seed: int | None = None,
         settings: dict[str, Any] | None = None,
+        pretrained: bool = False,
         privilege: Privilege | None = None,
         metrics: Metrics | None = None,
         callback: Callable[[Event], object] | None = None,
@@ -76,6 +77,7 @@ class Evaluator(Stateful):
         self.stream, self.privilege, self.callback = stream, privilege, callback
         seed = stream.seed if seed is None else checked_seed(seed)
         self.header = run_header(stream, name, seed, settings or {}, privilege is not None)
+        self.header = replace(self.header, pretrained=pretrained or stream.pretrained)
         self.metrics = load_metrics(metrics)
         self.predictions_file = Path(save_predictions) if save_predictions else None
         if self.predictions_file:

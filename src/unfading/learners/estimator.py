@@ -1,5 +1,7 @@
 """Any scikit-learn estimator as a learner."""
 
+import inspect
+from contextlib import suppress
 from typing import Any, Literal
 
 import numpy as np
@@ -7,11 +9,13 @@ from pydantic import PositiveInt
 
 from unfading.contract import Array, Learner, Lesson, Privilege, Spec, check_vectors
 from unfading.core import settings as base
-from unfading.core.hashing import generator
+from unfading.core.hashing import fingerprint, generator
 from unfading.core.inputs import Inputs
 from unfading.core.state import Saved, State, pack, unpack
 from unfading.errors import InputError, unknown_name
 from unfading.learners.base.margins import margins
+
+_last_fit: dict[tuple[str, type], tuple[list[Any], Array]] = {}
 
 
 class Estimator(Learner):
@@ -32,6 +36,7 @@ class Estimator(Learner):
     @staticmethod
     def upgrade(saved: Saved) -> None:
         saved.setdefault("label_sets", np.zeros((0, 0), dtype=bool))
+        saved["one_an_output"] = True
 
     def __init__(self, estimator: Any, **settings: Any) -> None:
         from sklearn.base import clone
@@ -39,7 +44,9 @@ class Estimator(Learner):
         vars(self)["name"] = type(estimator).__name__
         self.template = clone(estimator)
         known = estimator.get_params()
-        for key in settings.keys() - known.keys() - {"update", "passes"}:
+        declared = inspect.signature(type(estimator).__init__).parameters.values()
+        takes_any = any(each.kind == each.VAR_KEYWORD for each in declared)  # as LightGBM does
+        for key in () if takes_any else settings.keys() - known.keys() - {"update", "passes"}:
             raise unknown_name("setting", key, ["update", "passes", *known], f" of {self.name}")
         own = {key: settings[key] for key in ("update", "passes") if key in settings}
         self.template.set_params(**{key: settings[key] for key in settings.keys() - own.keys()})
@@ -53,10 +60,15 @@ class Estimator(Learner):
     def privilege(self) -> Privilege | None:
         return "all_rows" if self.update == "refit" else None
 
-    def check(self, spec: Spec) -> None:
-        from sklearn.base import is_classifier
+    def defaults(self, spec: Spec) -> dict[str, Any]:
+        """An estimator that only counts, as naive Bayes does, would count each row again."""
+        iterates = any(key.endswith("max_iter") for key in self.template.get_params())
+        return {"passes": 1} if self.update == "partial_fit" and not iterates else {}
 
-        if is_classifier(self.template) != (spec.target == "labels"):
+    def check(self, spec: Spec) -> None:
+        from sklearn.base import is_classifier, is_regressor
+
+        if not (is_classifier if spec.target == "labels" else is_regressor)(self.template):
             wanted = "classifier" if spec.target == "labels" else "regressor"
             raise InputError(f"This stream needs a {wanted}, and {self.name} is not one.")
         check_vectors(self, spec)
@@ -69,9 +81,35 @@ class Estimator(Learner):
         self.fitted: list[Any] = []
         self.rows: tuple[Array, Array] | None = None
         self.label_sets = np.zeros((0, 0), dtype=bool)
+        self.one_an_output = self._needs_one_an_output(spec)
         self.steps = self.stored_rows = 0
+        if "passes" in self.given and self.update != "partial_fit":
+            self.warn(f"passes has no effect with update={self.update}.")
+
+    def _needs_one_an_output(self, spec: Spec) -> bool:
+        """Otherwise one estimator takes all the targets or classes, as in a loop of one's own."""
+        from sklearn.utils import get_tags
+
+        if spec.kind == "numbers":
+            tags = get_tags(self.template).target_tags
+            if spec.outputs > 1 and self.update == "partial_fit":  # an MLP's tags deny that it can
+                with suppress(ValueError):
+                    self._fresh().partial_fit(np.eye(2), np.eye(2))
+                    return False
+            return not tags.multi_output if spec.outputs > 1 else tags.single_output
+        # A linear model is one against the rest anyway, and so can take classes unannounced.
+        is_linear = type(self.template).__module__.startswith("sklearn.linear_model")
+        return spec.kind == "labels" or (spec.classes is None and is_linear)
 
     def learn(self, lesson: Lesson) -> None:
+        try:
+            self._learn(lesson)
+            if self.update == "partial_fit":  # some cannot predict until they have seen all classes
+                self.predict(lesson.x[:1])
+        except ValueError as error:
+            raise InputError(f"{self.name} cannot learn this task: {error}") from error
+
+    def _learn(self, lesson: Lesson) -> None:
         x, y = np.asarray(lesson.x), lesson.y.reshape(len(lesson.y), -1)
         self.outputs = y.shape[1]
         if self.update == "partial_fit":
@@ -86,21 +124,26 @@ class Estimator(Learner):
         self._refit(x, y)
 
     def _partial_fit(self, x: Array, y: Array) -> None:
-        """One estimator an output: `partial_fit` must know all classes from its first call."""
-        self.fitted += [self._fresh() for _ in range(len(self.fitted), self.outputs)]
-        options = {"classes": [False, True]} if self.spec.target == "labels" else {}
+        options: dict[str, Any] = {"classes": [False, True]} if self.spec.target == "labels" else {}
+        targets = list(y.T) if self.one_an_output else [y]
+        if self.spec.single_label and not self.one_an_output:
+            classes = np.arange(self.spec.classes or self.outputs)
+            if self.fitted and len(classes) > len(self.fitted[0].classes_):
+                raise ValueError("it must know all classes from the start. Use update=refit.")
+            options, targets = {"classes": classes}, [y.argmax(axis=1)]
+        self.fitted += [self._fresh() for _ in targets[len(self.fitted) :]]
         for _ in range(self.settings.passes):
             order = generator(self.seed, "passes", self.steps).permutation(len(y))
-            for estimator, column in zip(self.fitted, y.T, strict=True):
-                estimator.partial_fit(x[order], column[order], **options)
+            for estimator, target in zip(self.fitted, targets, strict=True):
+                estimator.partial_fit(x[order], target[order], **options)
             self.steps += 1
 
     def _refit(self, x: Array, y: Array) -> None:
-        if self.spec.target == "values":
-            self.fitted = [self._fresh().fit(x, column) for column in y.T]
-            return
-        self.label_sets, numbers = np.unique(y, axis=0, return_inverse=True)
-        self.fitted = [self._fresh().fit(x, numbers)] if len(self.label_sets) > 1 else []
+        targets = list(y.T) if self.one_an_output else [y]
+        if self.spec.target == "labels":
+            self.label_sets, numbers = np.unique(y, axis=0, return_inverse=True)
+            targets = [numbers] * (len(self.label_sets) > 1)
+        self.fitted = [self._fresh().fit(x, target) for target in targets]
 
     def _fresh(self) -> Any:
         from sklearn.base import clone
@@ -118,16 +161,20 @@ class Estimator(Learner):
             return np.asarray(self.label_sets[numbers])
         if not self.fitted:
             return np.zeros((len(x), self.outputs))
-        if self.spec.single_label:
-            best = self.predict_scores(x).argmax(axis=1)
+        if self.spec.single_label:  # a class that is still to come leaves the row without one
+            scored = self.predict_scores(x).argmax(axis=1) if self.one_an_output else None
+            with np.errstate(divide="ignore"):  # such a class has a prior of 0
+                best = self.fitted[0].predict(x) if scored is None else scored
             return np.asarray(np.arange(self.outputs) == best[:, None])
         return np.column_stack([estimator.predict(x) for estimator in self.fitted])
 
     def predict_scores(self, x: Inputs) -> Array:
-        if not self.rows:
+        if self.rows:
+            scores = _confidences(self.fitted[0], x) if self.fitted else np.zeros((len(x), 1))
+            return margins(scores, self.label_sets)
+        if self.one_an_output:
             return np.column_stack([_confidences(each, x)[:, 1] for each in self.fitted])
-        scores = _confidences(self.fitted[0], x) if self.fitted else np.zeros((len(x), 1))
-        return margins(scores, self.label_sets)
+        return _confidences(self.fitted[0], x)[:, : self.outputs]
 
     def state(self) -> State:
         # A fitted loss object is rebuilt by the next partial_fit.
@@ -143,8 +190,16 @@ class Estimator(Learner):
             self.fitted.append(self._fresh())
             vars(self.fitted[-1]).update(attributes)
         self.load_state_dict(saved)
-        if self.rows:
-            self._refit(*self.rows)
+        if self.rows:  # a model that is loaded for every prediction is fitted for the first
+            key = (
+                fingerprint(state.fingerprint(), self.settings.parameters, self.seed),
+                type(self.template),
+            )
+            if key not in _last_fit:
+                self._refit(*self.rows)
+                _last_fit.clear()
+                _last_fit[key] = self.fitted, self.label_sets
+            self.fitted, self.label_sets = _last_fit[key]
 
 
 def _confidences(estimator: Any, x: Inputs) -> Array:
@@ -153,18 +208,17 @@ def _confidences(estimator: Any, x: Inputs) -> Array:
         scores = estimator.decision_function(x)
         return np.asarray(np.c_[-scores, scores] if scores.ndim == 1 else scores)
     if hasattr(estimator, "predict_proba"):
-        return np.asarray(estimator.predict_proba(x))
+        with np.errstate(divide="ignore"):
+            return np.asarray(estimator.predict_proba(x))
     return np.asarray(estimator.predict(x)[:, None] == estimator.classes_, dtype=float)
 
 
 def _changed_parameters(estimator: Any) -> dict[str, Any]:
-    import inspect
-
     declared = inspect.signature(type(estimator).__init__).parameters
     return {
         key: value
         for key, value in estimator.get_params(deep=False).items()
-        if key in declared and repr(value) != repr(declared[key].default)
+        if key not in declared or repr(value) != repr(declared[key].default)
     }
 
 

@@ -119,10 +119,11 @@ def caveats(section: Section) -> list[str]:
             "† An upper bound: it gets rows or labels that a continual learner does not, so "
             "it bounds methods with the same model."
         )
-    if run.pretrained:
+    if pretrained := [group.label for group in section.groups if group.runs[0].pretrained]:
+        whose = "all methods" if len(pretrained) == len(section.groups) else some_of(pretrained)
         notes.append(
-            "The features come from a pretrained backbone, so scores are not comparable with "
-            "the IIRC paper's."
+            f"With a pretrained backbone, the scores of {whose} are not comparable with those of "
+            "training from scratch, such as the IIRC paper's."
         )
     elif run.stream_settings.get("backbone") and run.stream.startswith(("iirc", "cil")):
         notes.append(

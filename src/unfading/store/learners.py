@@ -1,6 +1,7 @@
 """A trained learner as stored content, and as a file of its own."""
 
 import copy
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -52,6 +53,17 @@ def restored_learner(content: dict[str, Any], method: Any, device: str) -> Learn
     name, settings, seed = content["method"], content["settings"], content["seed"]
     if method is not None:
         learner = learner_from(method, seed)
+        if learner.name == name and learner.settings is not None:  # a default may have changed
+            kept = {
+                k: v
+                for k, v in settings.items()
+                if k in learner.Settings.model_fields and "::" not in str(v)
+            }
+            given = {
+                key: getattr(learner.settings, key) for key in learner.settings.model_fields_set
+            }
+            with suppress(InputError):  # the comparison below names the setting
+                learner.settings = learner.Settings.checked(kept | given, name)
     elif is_ours(name) and "::" not in str(settings):
         learner = method_class(name)(**settings)
     else:

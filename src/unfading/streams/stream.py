@@ -93,7 +93,8 @@ class Stream:
 
     def spec(self, device: str = "auto") -> Spec:
         kind, outputs = self.kind, 0 if self.labels else self.y.shape[1]
-        return Spec(self.x.shape[1:], kind.target, outputs, self.recipe, device, kind.name)
+        classes = self.outputs[-1] if self.labels else None
+        return Spec(self.x.shape[1:], kind.target, outputs, self.recipe, device, kind.name, classes)
 
     @property
     def kind(self) -> Kind:

@@ -1,6 +1,7 @@
 """How much each weight matters, from the gradients of single rows or of batches."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -85,10 +86,11 @@ def _row_gradients(
         return objective(torch.func.functional_call(model, weights, row[None]), target[None])
 
     weights = {name: value.detach() for name, value in model.trainable().items()}
-    try:
-        vectorised = torch.vmap(torch.func.grad(of_one_row), in_dims=(None, 0, 0))
-        return list(vectorised(weights, inputs, targets).values())
-    except RuntimeError:  # vmap cannot follow every module, such as one that branches on its data
-        pairs = zip(inputs.split(1), targets.split(1), strict=True)
-        each = [gradients_of(objective(model(row), target), model) for row, target in pairs]
-        return [torch.stack(gradients) for gradients in zip(*each, strict=True)]
+    # functional_call leaves a layer that is used twice with weights that no longer train.
+    if len(list(model.named_modules(remove_duplicate=False))) == len(list(model.modules())):
+        with suppress(RuntimeError):  # vmap cannot follow a module that branches on its data
+            vectorised = torch.vmap(torch.func.grad(of_one_row), in_dims=(None, 0, 0))
+            return list(vectorised(weights, inputs, targets).values())
+    pairs = zip(inputs.split(1), targets.split(1), strict=True)
+    each = [gradients_of(objective(model(row), target), model) for row, target in pairs]
+    return [torch.stack(gradients) for gradients in zip(*each, strict=True)]

@@ -67,7 +67,7 @@ def train(
         trainer = FusedTrainer(model, plan, session)
     else:
         trainer = TorchTrainer(model, plan, session, seed)
-    timetable = Timetable(recipe, plan, seed, session.task)
+    timetable = Timetable(recipe, plan, seed, session.task, model.needs_two_rows)
     while session.round < timetable.rounds:
         this = timetable.round(session.round)
         rates = this.rates * session.rate_factor

@@ -1,11 +1,12 @@
 """A body and a head, on a device."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from contextlib import ExitStack, contextmanager
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from unfading.contract import Spec
 from unfading.core.hashing import generator
@@ -30,11 +31,19 @@ class Model(nn.Module):
         self.input_shape, self.seed, self.grown = spec.input_shape, seed, 0
         on_images = is_image(spec.input_shape)
         # Small dense layers gain nothing from bfloat16, and regression needs the digits.
-        wanted = "float32" if recipe.precision == "auto" and not on_images else recipe.precision
+        self.is_our_cnn = on_images and not recipe.has_own_network
+        wanted = (
+            "float32" if recipe.precision == "auto" and not self.is_our_cnn else recipe.precision
+        )
         self.precision = pick_precision(wanted, self.device)
 
         with self._drawing("weights"):
-            self.body = build_body(recipe, spec).float().cpu()
+            body = build_body(recipe, spec)
+            self.was_converted = any(
+                each.is_floating_point() and each.dtype != torch.float32
+                for each in body.parameters()
+            )
+            self.body = body.float().cpu()
             self.head = self._build_head(spec, self._feature_count())
         self._place()
 
@@ -46,7 +55,7 @@ class Model(nn.Module):
         grow = getattr(self.body, "grow_for_task", None)
         while grow and self.grown < task:
             self.grown += 1
-            self.cpu()
+            self.cpu().train()
             with self._drawing("growth", self.grown):
                 grow(self.grown)
                 features = self._feature_count()
@@ -54,6 +63,12 @@ class Model(nn.Module):
                 self.head.widen(features)
             self.register_buffer("grown_to", torch.tensor(self.grown))
             self._place()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for layer in self.resting:
+            layer.training = False
+        return self
 
     @contextmanager
     def _drawing(self, purpose: str, *position: int) -> Iterator[None]:
@@ -64,20 +79,39 @@ class Model(nn.Module):
 
     def _place(self) -> None:
         self.to(self.device)
-        if is_image(self.input_shape):
+        if self.is_our_cnn:
             self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def _feature_count(self) -> int:
+        """Also notes how the body wants to be run."""
+        layers = list(self.body.modules())
+        self.resting = {
+            part
+            for each in layers
+            if _rests(each, self.body)
+            for part in each.modules()
+            if not part.training
+        }
         rows = torch.zeros(2, *self.input_shape)
-        rows = rows.movedim(3, 1) if is_image(self.input_shape) else rows
-        try:
-            with torch.no_grad():
-                return int(self.body.eval()(rows).reshape(2, -1).shape[1])
-        except (RuntimeError, AttributeError, ValueError) as error:
-            raise InputError(
-                f"The network must turn a batch of shape {tuple(rows.shape)} into one tensor: "
-                f"{str(error).splitlines()[0]}"
-            ) from None
+        rows = rows.movedim(3, 1).contiguous() if is_image(self.input_shape) else rows
+        self.needs_two_rows, errors = False, []
+
+        def note(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            self.needs_two_rows |= inputs[0][0, 0].numel() == 1
+
+        with torch.no_grad(), ExitStack() as hooks:
+            for layer in layers:
+                if isinstance(layer, _BatchNorm) and layer not in self.resting:
+                    hooks.enter_context(layer.register_forward_pre_hook(note))
+            for self.input_type in (torch.float32, torch.int64):
+                try:
+                    return int(self.body.eval()(rows.to(self.input_type)).reshape(2, -1).shape[1])
+                except (RuntimeError, AttributeError, ValueError, TypeError) as error:
+                    errors.append(str(error).splitlines()[0])
+        raise InputError(
+            f"The network must turn a batch of shape {tuple(rows.shape)} into one tensor: "
+            f"{errors[0]}"
+        )
 
     def _build_head(self, spec: Spec, features: int) -> nn.Module:
         if spec.target == "labels":
@@ -107,6 +141,8 @@ class Model(nn.Module):
         return [layer for layer in self.modules() if isinstance(layer, nn.Linear)]
 
     def features(self, inputs: Tensor) -> Tensor:
+        if self.recipe.has_own_network:  # which may use view(), or look tokens up
+            inputs = inputs.contiguous().to(self.input_type)
         if self.precision == "float32":
             features: Tensor = self.body(inputs)
         else:
@@ -150,6 +186,13 @@ class Model(nn.Module):
             while (key := f"head.weights.{len(self.head.weights)}") in state_dict:
                 self.head.grow(len(state_dict[key]))
         return super().load_state_dict(state_dict, strict, assign)
+
+
+def _rests(layer: nn.Module, body: nn.Module) -> bool:
+    """Whether a layer stays in evaluation mode. A whole network in that mode was merely loaded."""
+    weights = list(layer.parameters())
+    is_frozen = bool(weights) and not any(each.requires_grad for each in weights)
+    return not layer.training and (body.training or is_frozen)
 
 
 def model_device(recipe: Recipe, spec: Spec) -> torch.device:

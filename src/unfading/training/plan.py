@@ -112,12 +112,17 @@ class Round:
 class Timetable:
     """The batches and rates of a task. Both trainers follow it, so they can be compared."""
 
-    def __init__(self, recipe: Recipe, plan: Plan, seed: int, task: int) -> None:
+    def __init__(
+        self, recipe: Recipe, plan: Plan, seed: int, task: int, needs_two_rows: bool = False
+    ) -> None:
         self.recipe, self.seed, self.task = recipe, seed, task
         self.fresh, self.replayed = len(plan.rows), len(plan.replayed or ())
         factor = recipe.first_task_factor if task == 0 else 1
         if recipe.epochs:
-            self.stride = math.ceil((self.fresh + self.replayed) / recipe.batch_size)
+            self.sizes = batch_sizes(self.fresh + self.replayed, recipe.batch_size)
+            if needs_two_rows and self.sizes[1:][-1:] == [1]:  # for batch normalisation
+                self.sizes[-2:] = [sum(self.sizes[-2:])]
+            self.stride = len(self.sizes)
             self.steps = recipe.epochs * factor * self.stride
         else:
             self.stride, self.steps = STEPS_IN_A_ROUND, (recipe.steps or 0) * factor
@@ -128,11 +133,13 @@ class Timetable:
         steps = np.arange(number * self.stride, min((number + 1) * self.stride, self.steps))
         size, total = self.recipe.batch_size, self.fresh + self.replayed
         if self.recipe.epochs:
-            return Round(rng.permutation(total), batch_sizes(total, size), self._rates(steps))
+            return Round(rng.permutation(total), self.sizes, self._rates(steps))
         from_store = size // 2 if self.replayed else 0
         rows = rng.integers(0, self.fresh, (len(steps), size - from_store))
         if from_store:
             rows = np.hstack([rows, rng.integers(self.fresh, total, (len(steps), from_store))])
+        elif self.replayed:  # a batch of one row cannot be halved, so the steps take turns
+            rows[steps % 2 == 1] = rng.integers(self.fresh, total, (np.sum(steps % 2), 1))
         return Round(rows.ravel(), [size] * len(steps), self._rates(steps))
 
     def _rates(self, steps: Array) -> Array:

@@ -13,9 +13,10 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 class Recipe(Settings):
     """The defaults here are the published ten-part experiment's."""
 
-    added_later: ClassVar = ("loss",)
+    added_later: ClassVar = ("loss", "pretrained")
 
     network: Any = "mlp"
+    pretrained: bool = False  # says so of a network of your own, for the result
     hidden: tuple[Annotated[int, Field(ge=1, le=16384)], ...] = (64, 64)
     head: Literal["linear", "cosine"] = "linear"
     cosine_scale: PositiveFloat = 1.0
@@ -38,6 +39,10 @@ class Recipe(Settings):
     decision: Literal["threshold", "top"] = "threshold"
     trainer: Literal["auto", "torch", "fused"] = "auto"
     precision: Precision = "auto"
+
+    @property
+    def has_own_network(self) -> bool:
+        return not isinstance(self.network, str) or "::" in self.network
 
     @model_validator(mode="before")
     @classmethod
@@ -73,7 +78,7 @@ _FEATURES = _COSINE | {
     "carry_optimizer": False,
 }
 _IMAGES = _PAPER | {"network": "resnet32", "lr": 0.1, "epochs": 30, "schedule": "cosine"}
-_IMAGES |= {"keep_epoch": "last", "batch_size": 64}
+_IMAGES |= {"keep_epoch": "last", "batch_size": 64, "first_task_factor": 1}
 
 RECIPES: dict[str, dict[str, Any]] = {
     "ten-part": {},

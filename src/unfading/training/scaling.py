@@ -16,7 +16,7 @@ class Scaler(Stateful):
         self.scale: Array | None = None
 
     def fit(self, values: Inputs) -> None:
-        if isinstance(values, np.ndarray) and values.ndim == 2:
+        if isinstance(values, np.ndarray) and values.dtype != np.uint8:
             self.mean, self.scale = centre_and_scale(values)
 
     def apply(self, values: Inputs) -> Inputs:

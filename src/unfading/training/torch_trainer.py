@@ -9,6 +9,7 @@ from torch import Tensor
 
 from unfading.contract import Array
 from unfading.core.hashing import generator
+from unfading.errors import InputError
 from unfading.runtime.isolation import seed_globals
 from unfading.training.feeds import make_feed
 from unfading.training.model import Model
@@ -53,6 +54,12 @@ class TorchTrainer:
         return optimizer
 
     def run(self, this: Round) -> Array:
+        smallest = min(*this.sizes, self.aside.size if self.aside else 2)
+        if self.model.needs_two_rows and smallest < 2:
+            raise InputError(
+                f"In task {self.session.task} a batch has one row, and this network's batch "
+                "normalisation needs two. Raise batch_size, or the rows of the task or the store."
+            )
         position = self.session.task, self.session.round
         seed_globals(self.seed, "dropout", *position)
         rng = generator(self.seed, "augmentation", *position)

@@ -22,6 +22,7 @@ from unfading.runtime.isolation import seed_globals
 from unfading.training.loop import takes_fused, train, warm_up
 from unfading.training.losses import Loss, Term
 from unfading.training.model import Model
+from unfading.training.networks import is_image
 from unfading.training.plan import Batch, Plan, Rows, Session, Tensors
 from unfading.training.recipes import RECIPES, Recipe
 from unfading.training.scaling import Scaler
@@ -57,6 +58,8 @@ class GradientLearner(Learner):
     def defaults(self, spec: Spec) -> dict[str, Any]:
         family = spec.recipe.removesuffix("-classes")
         defaults = RECIPES[spec.recipe] | self.recipes.get("*", {}) | self.recipes.get(family, {})
+        if self.settings.has_own_network:  # it gets the rows as they are, unless it asks
+            defaults["standardize"] = False
         if self.settings.loss == "cross_entropy":
             defaults["decision"] = "top"
         if self.settings.model_fields_set & {"steps", "epochs"}:
@@ -79,7 +82,29 @@ class GradientLearner(Learner):
         self.teacher_weights: Tensors | None = None
         self.trainers: list[str] = []
         self.steps = self.stored_rows = 0
+        if self.model.was_converted:
+            self.warn("Your network's weights were converted to float32.")
+        if unused := self.unused_settings():
+            self.warn(f"These settings of {self.name} have no effect here: {', '.join(unused)}.")
         warm_up(self.model, self.custom_step)
+
+    def unused_settings(self) -> list[str]:
+        """Those that were changed, though this stream or another setting leaves them no part."""
+        chosen, on_images = self.settings, self.spec.recipe.startswith(("image", "cifar"))
+        is_idle = {
+            "hidden": chosen.network != "mlp",
+            "momentum": chosen.optimizer != "sgd",
+            "cosine_scale": chosen.head != "cosine",
+            "cosine_offset": chosen.head != "cosine",
+            "decision": self.spec.kind == "numbers",
+            "augment": not is_image(self.spec.input_shape),
+            "pixels": not is_image(self.spec.input_shape),
+            "standardize": on_images,
+            "importance_rows": getattr(chosen, "fisher", None) == "batch",
+        }
+        usual = {key: field.default for key, field in type(chosen).model_fields.items()}
+        usual |= self.defaults(self.spec)
+        return [key for key in usual if is_idle.get(key) and getattr(chosen, key) != usual[key]]
 
     def prepare(self, lesson: Lesson) -> None:
         """Once before each task, while the model is still the previous task's."""
@@ -145,7 +170,7 @@ class GradientLearner(Learner):
     def predict(self, x: Inputs) -> Array:
         if self.spec.target == "labels" and not self.model.growing_head.outputs:
             return np.zeros((len(x), 0), dtype=bool)
-        outputs = self.model.infer(self.x_scaler.apply(x)).numpy()
+        outputs = self.model.infer(self._inputs(x)).numpy()
         if self.spec.target == "values":
             return self.y_scaler.undo(outputs.astype(np.float64))
         # A threshold would turn NaN into "no labels", and hide the divergence.
@@ -153,7 +178,7 @@ class GradientLearner(Learner):
 
     def predict_scores(self, x: Inputs) -> Array:
         """Logits; under softmax, log-probabilities."""
-        return self.model.objective.as_scores(self.model.infer(self.x_scaler.apply(x))).numpy()
+        return self.model.objective.as_scores(self.model.infer(self._inputs(x))).numpy()
 
     def workload(self, lessons: Sequence[LessonSize]) -> list[float]:
         recipe, work = self.settings, list[float]()
@@ -199,13 +224,25 @@ class GradientLearner(Learner):
         device, trainer = self.model.device.type, "+".join(self.trainers)
         return {"device": device, "trainer": trainer, "precision": self.model.precision}
 
+    def _inputs(self, x: Inputs) -> Inputs:
+        x = self.x_scaler.apply(x)
+        if self.model.input_type == torch.int64 and (np.asarray(x) % 1).any():
+            raise InputError(
+                "Your network takes whole numbers, such as token ids, and these inputs are not. "
+                "Tables are scaled, so use from_arrays, and leave standardize off."
+            )
+        return x
+
     def _scaled(self, lesson: Lesson) -> Lesson:
         y, y_val = (a[:, None] if a.ndim == 1 else a for a in (lesson.y, lesson.y_val))
         if self.settings.standardize and self.session.task == 0:
             self.x_scaler.fit(lesson.x)
             if self.spec.target == "values":
                 self.y_scaler.fit(y)
-        x, x_val = self.x_scaler.apply(lesson.x), self.x_scaler.apply(lesson.x_val)
+        is_unasked = self.settings.has_own_network and "standardize" not in self.given
+        if is_unasked and not self.settings.standardize and np.abs(y).mean() > 100:
+            self.warn("Your network gets these large targets unscaled; standardize=true scales.")
+        x, x_val = self._inputs(lesson.x), self._inputs(lesson.x_val)
         y, y_val = (np.asarray(self.y_scaler.apply(targets)) for targets in (y, y_val))
         return replace(lesson, x=x, y=y, x_val=x_val, y_val=y_val)
 

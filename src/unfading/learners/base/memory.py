@@ -17,6 +17,9 @@ from unfading.learners.base.gradient import GradientLearner
 from unfading.training.plan import Rows
 from unfading.training.recipes import Recipe
 
+# The recipes of the IIRC paper, whose budget is no strict limit.
+ROUNDS_UP = ("cifar", "imagenet")
+
 
 class Memory(Stateful):
     """Each row has a group (its class, or 0) and a rank. The highest ranks are dropped first.
@@ -44,12 +47,13 @@ class Memory(Stateful):
             old = widened(old, new.shape[1]) if new.ndim == 2 else old
             self.columns[name] = np.concatenate([old, new])
 
-    def trim(self, most: int) -> None:
-        """Keep the lowest ranks of each group."""
+    def trim(self, most: int, total: int | None) -> None:
+        """Keep the `most` lowest ranks of each group, and of those an even `total`."""
         group = self.columns["group"]
         order = np.lexsort((self.columns["rank"], group))
         place = np.arange(len(order)) - np.searchsorted(group[order], group[order])
-        kept = np.sort(order[place < most])
+        order, place = order[place < most], place[place < most]
+        kept = np.sort(order[np.argsort(place, kind="stable")[:total]])
         assert self.x is not None
         self.x = self.x[kept]
         self.columns = {name: column[kept] for name, column in self.columns.items()}
@@ -127,5 +131,7 @@ class MemoryLearner(GradientLearner):
         x = lesson.x[rows]
         self.memory.add(x, y=lesson.y[rows], group=group, rank=rank, **self.remember(x))
         if total is not None:
-            self.memory.trim(most)
+            self.memory.trim(most, None if self.spec.recipe in ROUNDS_UP else total)
+            if len(self.memory) > total:
+                self.warn(f"As in IIRC, each class's share of total={total} is rounded up.")
         self.stored_rows = len(self.memory)

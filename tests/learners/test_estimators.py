@@ -1,0 +1,103 @@
+"""A scikit-learn estimator scores here as in a loop of its own, or is refused by name."""
+
+import inspect
+import warnings
+
+import numpy as np
+import pytest
+from pytest import approx
+from sklearn.base import BaseEstimator, RegressorMixin, clone, is_classifier
+from sklearn.linear_model import SGDClassifier, SGDRegressor
+from sklearn.naive_bayes import GaussianNB
+from sklearn.utils import all_estimators
+
+import unfading
+from unfading import InputError, evaluate, learners, streams
+from unfading.core.hashing import generator
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+LABEL = np.repeat(np.arange(6), 30)
+X = np.random.default_rng(0).integers(0, 3, (180, 6)) + 4.0 * np.eye(6)[LABEL]
+TASK = LABEL // 2
+
+
+def with_partial_fit():
+    for name, kind in all_estimators(["classifier", "regressor", "cluster"]):
+        inner = (
+            SGDClassifier(random_state=0) if "Classifier" in name else SGDRegressor(random_state=0)
+        )
+        declared = inspect.signature(kind).parameters
+        if hasattr(kind, "partial_fit"):
+            with warnings.catch_warnings(action="ignore"):
+                estimator = kind(inner) if "estimator" in declared else kind()
+            yield estimator.set_params(**{"random_state": 0} if "random_state" in declared else {})
+
+
+@pytest.mark.parametrize("targets", [1, 2])
+@pytest.mark.parametrize(
+    "estimator", list(with_partial_fit()), ids=lambda each: type(each).__name__
+)
+def test_every_estimator_with_partial_fit(estimator, targets):
+    on_classes, name = is_classifier(estimator), type(estimator).__name__
+    y = LABEL if on_classes else np.c_[LABEL, X[:, 0]][:, :targets]
+    kind = "classification" if on_classes else "regression"
+    stream = streams.from_arrays(X, y, TASK, test=(X[::3], y[::3], TASK[::3]), kind=kind)
+    learner = learners.Estimator(estimator)
+    try:
+        evaluate(learner, stream)
+    except InputError as error:
+        assert name in str(error)
+        assert name in ("MultiOutputClassifier", "MiniBatchKMeans", "Birch", "OneVsOneClassifier")
+        return
+    is_apart = name in ("SGDRegressor", "PassiveAggressiveRegressor")  # they take one target
+    is_flat = not on_classes and targets == 1 and name != "MultiOutputRegressor"
+    own = []
+    for target in y.T if is_apart or is_flat else [y]:
+        fitted, passes = clone(estimator), learner.settings.passes
+        for step in range(3 * passes):
+            rows = np.flatnonzero(step // passes == TASK)[
+                generator(0, "passes", step).permutation(60)
+            ]
+            classes = {"classes": np.arange(6)} if on_classes else {}
+            fitted.partial_fit(stream.x[rows], target[rows], **classes)
+        own.append(fitted.predict(stream.x))
+    expected = np.eye(6, dtype=bool)[own[0]] if on_classes else approx(np.column_stack(own))
+    assert np.all(learner.predict(stream.x) == expected)
+
+
+def test_naive_bayes_forgets_nothing_and_a_saved_one_names_a_class_too_many():
+    result = evaluate(GaussianNB(), streams.from_arrays(X, LABEL.astype(str), TASK))
+    assert result.metrics["acc"] == 1 and result.method_settings["passes"] == 1
+    unfading.learn("model", {"a": X[:60, 0], "y": list("ab" * 30)}, GaussianNB(), target="y")
+    with pytest.raises(InputError, match=r"GaussianNB .* update=refit"):
+        unfading.learn("model", {"a": X[:60, 0], "y": list("c" * 60)}, GaussianNB())
+
+
+class LikeLightGBM(RegressorMixin, BaseEstimator):
+    fits = 0
+
+    def __init__(self, **more):
+        self.more = more
+
+    def get_params(self, deep=True):
+        return dict(self.more)
+
+    def set_params(self, **more):
+        self.more |= more
+        return self
+
+    def fit(self, x, y):
+        type(self).fits += 1
+        return self
+
+    def predict(self, x):
+        return np.full(len(x), self.more["verbose"])
+
+
+def test_open_keywords_are_taken_and_a_loaded_model_is_fitted_once():
+    table = {"a": np.arange(20), "y": np.arange(20)}
+    method = learners.Estimator(LikeLightGBM(), verbose=-1)
+    unfading.learn("model", table, method, target="y")
+    before = LikeLightGBM.fits
+    assert [unfading.predict("model", table, method)["prediction"][0] for _ in range(3)] == [-1] * 3
+    assert LikeLightGBM.fits == before + 1 and method.given == {"verbose": -1}
