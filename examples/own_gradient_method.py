@@ -24,7 +24,8 @@ class Anchor(GradientLearner):
             return plan
 
         def drift(batch: Batch, features: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
-            moved = features - teacher.features(batch.inputs)
+            before = teacher.features(batch.inputs)
+            moved = features[:, : before.shape[1]] - before  # a network may have grown since
             return self.settings.strength * moved.square().mean()
 
         return self.amended(plan, drift)

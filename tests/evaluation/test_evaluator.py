@@ -89,7 +89,9 @@ def test_only_the_time_between_a_lesson_and_its_test_is_training(monkeypatch):
     bench = Evaluator(small_values())
     for _ in bench.lessons():
         clock[0] += 2
-        bench.test(slow)
+        with bench.paused():
+            clock[0] += 50
+            bench.test(slow)
         clock[0] += 10
     assert bench.result().cost["train_seconds"] == 8
 
@@ -189,9 +191,11 @@ def test_own_metrics_get_what_scikit_learns_expect():
     def top_one(truth, predictions, scores):
         return np.mean(np.array(list("abcd"))[scores.argmax(axis=1)] == truth)
 
-    own = {"right": oracle.accuracy_score, "top": top_one}
-    result = evaluate(learners.NCM(), overlapping_classes(), metrics=own)
-    assert result.metric_curves == {"right": approx(result.curve), "top": approx(result.curve)}
+    own = {"mean_right": oracle.accuracy_score, "top": top_one}
+    stream = overlapping_classes()
+    stream = replace(stream, labels=replace(stream.labels, classes=tuple("badc")))
+    result = evaluate(learners.NCM(), stream, metrics=own)
+    assert result.metric_curves == {"mean_right": approx(result.curve), "top": approx(result.curve)}
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -148,3 +149,44 @@ def test_cross_entropy_is_softmax_for_the_loss_and_for_the_teacher():
 def test_a_loss_that_does_not_fit_is_refused(method, stream, words):
     with pytest.raises(InputError, match=words):
         evaluate(learners.make(method), stream())
+
+
+def test_a_class_that_calls_each_parent_by_name_runs_each_once():
+    class ByName(EWC, Replay):
+        def plan(self, lesson):
+            return replace(Replay.plan(self, lesson), penalty=self.penalty)
+
+        def consolidate(self, lesson):
+            EWC.consolidate(self, lesson)
+            Replay.consolidate(self, lesson)
+
+    assert weights(ByName(steps=8), small_values) == weights("ewc+replay", small_values)
+
+
+class Rehearsing(GradientLearner):
+    def plan(self, lesson):
+        return self.amended(super().plan(lesson), replayed=Rows(lesson.x, lesson.y))
+
+    def consolidate(self, lesson):
+        super().consolidate(lesson)
+        self.made_late = 1
+
+
+class Replacing(GradientLearner):
+    custom_step = True
+
+    def plan(self, lesson):
+        return replace(super().plan(lesson), loss=lambda batch: self.model(batch.inputs).mean())
+
+
+@pytest.mark.parametrize("pair", [(Rehearsing, Replay), (Replacing, learners.LwF)])
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_own_method_that_would_undo_its_partner_is_refused(pair, order):
+    with pytest.raises(InputError, match="cannot combine"):
+        evaluate(learners.combine(*pair[::order])(steps=1), small_labels())
+
+
+def test_an_own_method_keeps_its_free_attributes_in_a_combination():
+    assert unfading.check_learner(learners.combine(EWC, Rehearsing)(steps=1), small_values())
+    with pytest.raises(InputError, match="classes or names"):
+        learners.combine(EWC(), Replay())

@@ -80,7 +80,8 @@ class Stateful:
             for stored.version in range(version, each.state_version):
                 if "upgrade" in vars(each):
                     each.upgrade(stored)
-        if own.__module__.startswith("unfading.") or "state_version" in vars(own):
+        homes = {each.__module__.partition(".")[0] for each in own.__mro__[:-1]}
+        if homes == {"unfading"} or "state_version" in vars(own):
             self._check_names(stored)
         for name, value in stored.items():
             vars(self)[name] = _revive(value, getattr(self, name, None), name)

@@ -26,7 +26,10 @@ def answers_of(learner: Learner, x: Inputs, outputs: int) -> Array:
 def answers(predict: Predict, x: Inputs, outputs: int, target: Target, name: str) -> Array:
     """`predict`, held to the contract: a wrong shape would broadcast into a wrong score."""
     given = predict(x)
-    predicted = np.asarray(given.numpy(force=True) if hasattr(given, "detach") else given)
+    try:
+        predicted = np.asarray(given.detach().cpu().double() if hasattr(given, "detach") else given)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise LearnerError(f"{name} must give one array or tensor for all rows: {error}") from None
     if predicted.shape == (len(x),) and outputs == 1:
         predicted = predicted[:, None]
     if predicted.shape != (len(x), outputs) or predicted.dtype.kind not in "biuf":

@@ -50,7 +50,7 @@ class Evaluator(Stateful):
 
     transient = (
         "stream", "header", "privilege", "metrics", "callback", "predictions_file", "test_rows",
-        "members", "task_of", "taught_since", "auc",
+        "members", "task_of", "taught_since", "is_paused", "auc",
     )  # fmt: skip
     state_version = 2
 
@@ -86,6 +86,7 @@ class Evaluator(Stateful):
         self.test_rows, self.members = np.unique(np.concatenate(tests), return_inverse=True)
         self.task_of = np.repeat(np.arange(len(stream)), [len(rows) for rows in tests])
         self.taught_since: float | None = None  # while a lesson waits for its test
+        self.is_paused = False
         self.auc: dict[str, float] = {}
 
         labels = (stream.labels.parents, stream.labels.classes) if stream.labels else ()
@@ -116,6 +117,8 @@ class Evaluator(Stateful):
 
     def test(self, predict: Predict, predict_scores: Predict | None = None) -> dict[str, float]:
         """Both are as a Learner's, and get the test rows mixed. Returns the scores so far."""
+        if not callable(predict):
+            raise InputError("test takes a function from rows to predictions, not the predictions.")
         is_baseline = self.stage < 0 and not self.stream.labels
         if self.taught_since is None and not is_baseline:
             raise InputError(
@@ -138,11 +141,13 @@ class Evaluator(Stateful):
     @contextmanager
     def paused(self) -> Iterator[None]:
         """What happens in here is not counted as training time."""
-        if self.taught_since is not None:
+        was_paused, self.is_paused = self.is_paused, True
+        if self.taught_since is not None and not was_paused:
             self.seconds += time.perf_counter() - self.taught_since
         try:
             yield
         finally:
+            self.is_paused = was_paused
             self.taught_since = self.taught_since and time.perf_counter()
 
     def result(

@@ -27,7 +27,7 @@ def load_metrics(metrics: Metrics | None) -> dict[str, Callable[..., Any]]:
         raise InputError('metrics is a dictionary: {"name": function}.')
     loaded = {}
     for name, given in (metrics or {}).items():
-        if name in TAKEN or name.startswith("mean_"):
+        if {name, f"mean_{name}"} & TAKEN or f"mean_{name}" in (metrics or {}):
             raise InputError(f"The name '{name}' is taken. Give your metric another.")
         loaded[name] = load_object(given) if isinstance(given, str) else given
         if not callable(loaded[name]):
@@ -42,11 +42,14 @@ def wants_scores(metric: Callable[..., Any]) -> bool:
 def measure(
     name: str, metric: Callable[..., Any], stream: Stream, sides: list[Array], scores: Array | None
 ) -> float:
-    """`sides` are the truth and the predictions."""
+    """`sides` are the truth and the predictions. With class names, scores go in sorted order."""
     truth, predictions = (_as_users_expect(side, stream) for side in sides)
     if wants_scores(metric) and scores is None:
         raise InputError(f"The metric '{name}' takes scores, so it needs a predict_scores.")
-    named = {"scores": np.array(scores)} if wants_scores(metric) else {}
+    classes = np.array(stream.labels.classes[: sides[0].shape[1]] if stream.labels else ())
+    order = np.argsort(classes) if stream.kind == CLASS else np.arange(len(classes))
+    offered = {"classes": classes[order], "scores": None if scores is None else scores[:, order]}
+    named = {key: offered[key] for key in offered.keys() & inspect.signature(metric).parameters}
     try:
         if {"truth", "predictions"} <= inspect.signature(metric).parameters.keys():
             value = metric(truth=truth, predictions=predictions, **named)

@@ -61,6 +61,8 @@ def method_parts(name: str) -> list[str]:
 def combine(*methods: str | type[Learner]) -> type[Learner]:
     """The class that runs several gradient methods at once, as `make("ewc+replay")` does."""
     classes: list[Any] = [method_class(m) if isinstance(m, str) else m for m in methods]
+    if len(classes) < 2 or not all(isinstance(each, type) for each in classes):
+        raise InputError("combine takes two or more classes or names: combine(EWC, 'replay').")
     return _combined(tuple(classes))
 
 
@@ -69,7 +71,7 @@ def _combined(methods: tuple[Any, ...]) -> type[Learner]:
     names = [getattr(method, "name", str(method)) for method in methods]
     name = "+".join(names)
     for method, own in zip(methods, names, strict=True):
-        if not (isinstance(method, type) and issubclass(method, learners.GradientLearner)):
+        if not issubclass(method, learners.GradientLearner):
             raise InputError(f"{name} cannot combine: {own} is not a gradient method.")
     if any(issubclass(a, b) for a, b in permutations(methods, 2)):
         raise InputError(f"{name} cannot combine: one of them holds the other already.")

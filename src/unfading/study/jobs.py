@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -201,7 +201,11 @@ class JobMaker:
             [self.options.device, self.options.threads, self.metrics],
         )
         options = self.options if keeps_files else replace(self.options, models=None, logs=None)
-        work = tuple(learner.workload(stream.lesson_sizes(learner.privilege)))
+        # An attribute of the user's may have this name too.
+        workload = (
+            learner.workload if callable(learner.workload) else partial(Learner.workload, learner)
+        )
+        work = tuple(workload(stream.lesson_sizes(learner.privilege)))
         return Job(choice, method, options, header, key, code, work)
 
 

@@ -47,6 +47,7 @@ class GradientLearner(Learner):
     # What it cannot share with a method that it is combined with, and why a combination fails.
     needs_alone: ClassVar[tuple[str, ...]] = ()
     why_uncombinable: ClassVar[str | None] = None
+    transient: ClassVar[tuple[str, ...]] = ("done_once",)
     rule_hooks = ("learn", "prepare", "plan", "consolidate")
 
     def __init_subclass__(cls) -> None:
@@ -81,6 +82,7 @@ class GradientLearner(Learner):
         self.x_scaler, self.y_scaler = Scaler(), Scaler()
         self.teacher_weights: Tensors | None = None
         self.trainers: list[str] = []
+        self.done_once: set[object] = set()  # within the task
         self.steps = self.stored_rows = 0
         if self.model.was_converted:
             self.warn("Your network's weights were converted to float32.")
@@ -134,13 +136,23 @@ class GradientLearner(Learner):
         loss = plan.loss if isinstance(plan.loss, Loss) else Loss(self.model, plan.loss)
         changes: dict[str, Any] = {"covered": covered, "targets": targets}
         changes = {name: value for name, value in changes.items() if value is not None}
-        if changes and loss.own:
-            raise InputError(f"{self.name} cannot amend a loss that one of its methods replaces.")
+        fields = {name: value for name, value in fields.items() if value is not None}
+        taken = [name for name in changes if loss.own or getattr(loss, name) is not None]
+        taken += [name for name in fields.keys() - {"rows"} if getattr(plan, name)]
+        if taken:
+            raise InputError(f"{self.name} cannot combine: two of its methods decide '{taken[0]}'.")
+        self.done_once |= {"loss"} if terms or changes else set()
         if terms or changes or (self.custom_step and not plan.loss):
             fields["loss"] = replace(loss, terms=loss.terms + terms, **changes)
         if transform:
             fields["transform"] = partial(_in_turn, [plan.transform, transform])
         return replace(plan, **fields)
+
+    def is_first(self, part: str, lesson: Lesson) -> bool:
+        """False if `part` has had this lesson: a subclass may call each parent's hook by name."""
+        is_new = (part, lesson) not in self.done_once
+        self.done_once.add((part, lesson))
+        return is_new
 
     def consolidate(self, lesson: Lesson) -> None:
         """Once after each task."""
@@ -156,6 +168,12 @@ class GradientLearner(Learner):
                 self.teacher_weights = self.model.weights()
             self.prepare(lesson)
         plan, validate = self.plan(lesson), self._validation(lesson)
+        is_combined = len(type(self).__bases__) > 1 and "plan" not in vars(type(self))
+        if is_combined and "loss" in self.done_once and not isinstance(plan.loss, Loss):
+            raise InputError(
+                f"{self.name} cannot combine: one of its methods replaces the loss that another "
+                "adds to. Give it to amended() as a term."
+            )
 
         def log(step: int, loss: float, rate: float) -> None:
             lesson.log(self.steps + step, loss=loss, rate=rate)
@@ -165,6 +183,7 @@ class GradientLearner(Learner):
         self.steps += self.session.steps
         self.teacher_weights = None
         self.consolidate(lesson)
+        self.done_once = set()
         self.session = self.session.next_task(self.settings)
 
     def predict(self, x: Inputs) -> Array:

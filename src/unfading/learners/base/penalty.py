@@ -27,6 +27,8 @@ class PenaltyLearner(GradientLearner):
 
     def consolidate(self, lesson: Lesson) -> None:
         super().consolidate(lesson)
+        if not self.is_first("penalty", lesson):
+            return
         strength = self.settings.strength
         weight = {name: strength * value for name, value in self.importance(lesson).items()}
         self.penalty.add(weight, dict(self.model.trainable()))
