@@ -10,9 +10,10 @@ from unfading import evaluate, learners, score_predictions, streams
 
 def rare_class():
     """`rare` is taught in task 0, and has no test row."""
-    x, y = [0, 0.1, 5, 0, 9, 9.1], ["=a|b", "=a|b", "rare", "=a|b", "c", "c"]
+    odd = '["=a|b"]'
+    x, y = [0, 0.1, 5, 0, 9, 9.1], [odd, odd, "rare", odd, "c", "c"]
     return streams.from_arrays(
-        x, y, [0, 0, 0, 1, 1, 1], test=([0, 5, 9], ["=a|b", "=a|b", "c"], [0, 0, 1])
+        x, y, [0, 0, 0, 1, 1, 1], test=([0, 5, 9], [odd, odd, "c"], [0, 0, 1])
     )
 
 

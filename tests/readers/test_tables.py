@@ -55,7 +55,9 @@ def sales(rows=48):
 def read(text, **settings):
     Path("t.csv").write_bytes(text.encode())
     dialect = Dialect.checked(settings, "test")
-    return Table([read_sheet("t.csv", dialect)], dialect)
+    table = Table([read_sheet("t.csv", dialect)], dialect)
+    table.in_use = table.names
+    return table
 
 
 @settings(max_examples=40)

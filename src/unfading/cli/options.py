@@ -57,7 +57,9 @@ Holdout = Annotated[
     str | None, _text("Which rows to hold out. Use last for time series.", "random|last")
 ]
 Missing = Annotated[list[str] | None, _text("A value that marks a gap, such as -200.", "VALUE")]
-Dates = Annotated[str | None, _text("Settles dates such as 03/04/2024.", "day-first|month-first")]
+Dates = Annotated[
+    str | None, _text("Settles dates such as 03/04/2024.", "day-first|month-first|year-first")
+]
 Decimal = Annotated[str | None, _text("Settles numbers such as 1,234.", "point|comma")]
 Sheet = Annotated[str | None, _text("The sheet of a workbook.", "NAME")]
 

@@ -1,7 +1,8 @@
 """A table's columns as numbers. Fitted on the first task's training rows, then frozen."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from itertools import chain, combinations, cycle
 from typing import Any, Self
 
 import numpy as np
@@ -28,6 +29,8 @@ class Feature:
     scale: list[float] = field(default_factory=list)
     categories: list[str] = field(default_factory=list)
     spare: int = 0
+    # Later categories, in order of arrival. None in a model of format 1, which hashes them.
+    later: list[str] | None = None
 
     @property
     def width(self) -> int:
@@ -41,7 +44,7 @@ class Feature:
             check_limit("categories in one column", len(categories), where, advice)
             is_flag = set(categories) == {"true", "false"}
             spare = 0 if is_flag else max(SPARE_SLOTS, len(categories) // 2)
-            return cls(name, holds, categories=categories, spare=spare)
+            return cls(name, holds, categories=categories, spare=spare, later=[])
         known = cells[~np.isnan(cells)]
         centre, scale = centre_and_scale(_parts(known if len(known) else np.zeros(1), holds))
         return cls(name, holds, centre.tolist(), scale.tolist())
@@ -57,14 +60,28 @@ class Feature:
         into[:, -1] = cells.is_null().to_numpy()
         present = cells.drop_nulls().unique().to_list()
         own = {name: slot for slot, name in enumerate(self.categories)}
-        slots = [(own[name],) * 2 if name in own else self._spare_slots(name) for name in present]
-        if present:
-            rows = cells.is_not_null().arg_true().to_numpy()
-            numbers = cells.drop_nulls().cast(pl.Enum(present)).to_physical().to_numpy()
-            into[rows[:, None], np.array(slots)[numbers]] = 1
+        slots = {name: (slot, slot) for name, slot in own.items()} | self._spare_slots(present)
+        if slots:
+            numbers = cells.cast(pl.Enum(list(slots)), strict=False).to_physical()
+            rows = numbers.is_not_null().arg_true().to_numpy()
+            into[rows[:, None], np.array(list(slots.values()))[numbers.drop_nulls().to_numpy()]] = 1
 
-    def _spare_slots(self, category: str) -> tuple[int, int]:
-        """A later category gets two spare slots by its name alone, so no row affects another."""
+    def _spare_slots(self, present: list[str]) -> dict[str, tuple[int, int]]:
+        """A slot each while they last, and then a pair each. What was never taught gets none."""
+        if self.later is None or not self.spare:
+            return {name: self._hashed_slots(name) for name in set(present) - set(self.categories)}
+        spare = range(len(self.categories), len(self.categories) + self.spare)
+        codes = chain(zip(spare, spare, strict=True), cycle(combinations(spare, 2)))
+        return dict(zip(self.later, codes, strict=False))
+
+    def extended(self, cells: Cells, rows: Array) -> Self:
+        if self.later is None or not isinstance(cells, pl.Series):
+            return self
+        known = {*self.categories, *self.later}
+        present = cells[rows].drop_nulls().unique(maintain_order=True)
+        return replace(self, later=self.later + [name for name in present if name not in known])
+
+    def _hashed_slots(self, category: str) -> tuple[int, int]:
         if not self.spare:
             return self.width - 1, self.width - 1
         first, step = divmod(
@@ -89,6 +106,10 @@ class Encoder:
     @classmethod
     def fit(cls, types: Mapping[str, ColumnType], cells: Mapping[str, Cells], rows: Array) -> Self:
         return cls([Feature.fit(name, holds, cells[name][rows]) for name, holds in types.items()])
+
+    def extended(self, cells: Mapping[str, Cells], rows: Array) -> "Encoder":
+        """With slots for the new categories of `rows`, in their order."""
+        return Encoder([each.extended(cells[each.name], rows) for each in self.features])
 
     @property
     def types(self) -> dict[str, ColumnType]:
@@ -115,7 +136,7 @@ class Encoder:
             if isinstance(column := cells[feature.name], pl.Series):
                 present = set(column.drop_nulls().unique())
                 found += look_alikes([*present, *feature.categories], f"Column '{feature.name}'")
-                later = len(present - set(feature.categories))
+                later = len(feature.later or present - set(feature.categories))
                 if later > feature.spare:
                     found.append(
                         f"Column '{feature.name}' has {later:,} categories that the first task did "

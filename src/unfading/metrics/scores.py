@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from unfading.errors import InputError
+from unfading.core.label_sets import Names, check_not_scores, label_sets, with_whole_numbers
+from unfading.errors import InputError, some_of
 
 Array = NDArray[Any]
 LabelSets = Array | Iterable[Iterable[Hashable]] | AbstractSet[Hashable]
@@ -19,6 +20,8 @@ def r2(*, truth: ArrayLike, predictions: ArrayLike) -> float | None:
 
     None, with a warning, where the truth is constant.
     """
+    if hasattr(truth, "columns") and hasattr(predictions, "columns"):
+        predictions = _with_columns_of(truth, predictions)
     true, predicted = _columns(truth, "truth"), _columns(predictions, "predictions")
     if true.shape != predicted.shape:
         raise InputError(f"The truth has shape {true.shape}, the predictions {predicted.shape}.")
@@ -106,43 +109,48 @@ def recall(*, truth: LabelSets, predictions: LabelSets) -> float:
 
 def as_matrices(truth: LabelSets, predictions: LabelSets) -> tuple[Array, Array]:
     """Two indicator matrices, two sequences of label sets, or two sets that are one row each."""
+    if hasattr(truth, "columns") and hasattr(predictions, "columns"):
+        predictions = _with_columns_of(truth, predictions)
     true, predicted = _matrix_or_sets(truth), _matrix_or_sets(predictions)
     if len(true) != len(predicted) or not len(true):
         raise InputError(f"The truth has {len(true)} rows, the predictions {len(predicted)}.")
     if isinstance(true, list) and isinstance(predicted, list):
-        labels = dict.fromkeys(label for row in true + predicted for label in row)
+        true_sets, predicted_sets = with_whole_numbers([true, predicted])
+        check_not_scores(true_sets, predicted_sets)
+        labels = dict.fromkeys(label for row in true_sets + predicted_sets for label in row)
         columns = {label: i for i, label in enumerate(labels)}
-        return indicators(true, columns), indicators(predicted, columns)
+        return indicators(true_sets, columns), indicators(predicted_sets, columns)
     if isinstance(true, list) or isinstance(predicted, list) or true.shape != predicted.shape:
         raise InputError("Give truth and predictions both as sets, or as matrices of one shape.")
     return true, predicted
 
 
-def _matrix_or_sets(rows: Any) -> Array | list[set[Any]]:
-    if isinstance(rows, AbstractSet):
-        return [set(rows)]
+def _with_columns_of(truth: Any, predictions: Any) -> Any:
+    """Frames are matched by their columns' names, unless they share none."""
+    names, given = list(truth.columns), set(predictions.columns)
+    if given.isdisjoint(names):
+        return predictions
+    if odd := given ^ set(names):
+        raise InputError(
+            f"Only one of the two frames has the columns {some_of(sorted(map(str, odd)))}."
+        )
+    return predictions[names]
+
+
+def _matrix_or_sets(rows: Any) -> Array | list[Names]:
+    rows = [rows] if isinstance(rows, AbstractSet) else rows
     if hasattr(rows, "shape"):
-        rows = np.asarray(rows)
+        rows = np.asarray(rows.toarray() if hasattr(rows, "toarray") else rows)
         if rows.ndim == 2:
             if not np.isin(rows, (0, 1)).all():
                 raise InputError("A label matrix holds only 0 and 1. Threshold scores first.")
             return np.asarray(rows, dtype=bool)
     given = [row.tolist() if hasattr(row, "tolist") else row for row in rows]
-    sets = [_labels(row) for row in given]
     lists = [row for row in given if isinstance(row, list | tuple)]
     is_a_grid = len(lists) == len(given) and len({len(row) for row in lists}) == 1
-    if is_a_grid and len(lists[0]) > 1 and set().union(*sets) <= {0, 1}:
+    if is_a_grid and len(lists[0]) > 1 and all(cell in (0, 1) for row in lists for cell in row):
         raise InputError("These lists look like 0/1 indicators. Give a NumPy array, or sets.")
-    return sets
-
-
-def _labels(row: Any) -> set[Any]:
-    """Text is read as in a file of predictions."""
-    if isinstance(row, str):
-        return {name.strip() for name in row.split("|")} - {""}
-    if not isinstance(row, Iterable):
-        return set() if row is None or row != row else {row}
-    return {label.item() if hasattr(label, "item") else label for label in row}
+    return label_sets(given, "the labels")
 
 
 def indicators(sets: Iterable[Iterable[Any]], columns: dict[Any, int]) -> Array:

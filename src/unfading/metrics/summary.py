@@ -13,7 +13,14 @@ def summarize(matrix: Any, baseline: Any = None) -> dict[str, float | None]:
 
     A task with no score at all is left out. Otherwise a metric that needs a missing cell is None.
     """
-    scores = np.array(matrix, dtype=np.float64)
+    try:
+        if isinstance(matrix, list | tuple) and all(len(r) == t + 1 for t, r in enumerate(matrix)):
+            matrix = [
+                [*row, *[None] * (len(matrix) - len(row))] for row in matrix
+            ]  # as logs have it
+        scores = np.array(matrix, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise InputError("A score matrix holds numbers: a square, or its lower triangle.") from None
     if scores.ndim != 2 or scores.shape[0] != scores.shape[1] or not scores.size:
         raise InputError(f"A score matrix is square, but this one has shape {scores.shape}.")
     before = np.full(len(scores), np.nan) if baseline is None else np.array(baseline, dtype=float)

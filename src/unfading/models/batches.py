@@ -5,6 +5,8 @@ from typing import Any
 
 from unfading.contract import Array
 from unfading.core.hashing import generator
+from unfading.core.settings import Settings
+from unfading.errors import InputError
 from unfading.readers.tables.supervised import ColumnSettings
 from unfading.streams.assembly import SplitSettings
 from unfading.streams.image_inputs import ImageSettings
@@ -30,3 +32,9 @@ class NewRows:
     y: Array
     held: Array
     warnings: list[str] = field(default_factory=list)
+
+
+def refuse_settings(given: Settings, of: type[Settings], what: str) -> None:
+    for key in sorted(given.model_fields_set & of.model_fields.keys()):
+        if getattr(given, key) != of.model_fields[key].default:
+            raise InputError(f"The setting '{key}' has no meaning for {what}.")

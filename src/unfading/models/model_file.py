@@ -29,6 +29,7 @@ class SavedModel:
     classes: list[str] = field(default_factory=list)
     parents: dict[str, str | None] | None = None
     batches: list[dict[str, Any]] = field(default_factory=list)
+    split: dict[str, Any] = field(default_factory=dict)  # how rows were last told to be held out
 
     def predict(self, x: Array) -> Array:
         return answers_of(self.learner, x.copy(), len(self.classes) or self.learner.spec.outputs)
@@ -51,5 +52,8 @@ class SavedModel:
         return cls(
             restored_learner(content, method, "cpu"),
             reading.from_json(content["reading"]),
-            *(content[key] for key in ("classes", "parents", "batches")),
+            **{
+                key: content[key]
+                for key in content.keys() & {"classes", "parents", "batches", "split"}
+            },
         )

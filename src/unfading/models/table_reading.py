@@ -11,11 +11,13 @@ from unfading.contract import Array
 from unfading.errors import InputError, some_of
 from unfading.features.encoder import Encoder
 from unfading.features.suspects import suspect_inputs
-from unfading.models.batches import BatchSettings, NewRows
+from unfading.models.batches import BatchSettings, NewRows, refuse_settings
 from unfading.readers.tables.columns import Table
 from unfading.readers.tables.grid import Dialect, name_key
 from unfading.readers.tables.sheets import read_sheet
 from unfading.readers.tables.supervised import named_columns, read_examples
+from unfading.streams.assembly import RefinementSettings
+from unfading.streams.image_inputs import ImageSettings
 
 
 @dataclass
@@ -30,6 +32,7 @@ class TableReading:
     missing: list[str] = field(default_factory=list)
     habits: dict[str, str] = field(default_factory=dict)
     later_categories: dict[str, list[str]] = field(default_factory=dict)
+    verbatim: list[str] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"encoder": self.encoder.to_json()}
@@ -44,13 +47,16 @@ class TableReading:
         return list(self.encoder.types)
 
     def to_learn(self, data: Any, settings: BatchSettings, seed: int) -> NewRows:
+        refuse_settings(settings, ImageSettings, "a table")
         table, is_first = self._table(data, settings), not self.target
         if is_first:
-            examples = read_examples(table, settings, has_hierarchy=settings.hierarchy is not None)
+            kind = RefinementSettings(hierarchy=settings.hierarchy).kind_of_target(settings.kind)
+            examples = read_examples(table, settings, kind=kind)
         else:
             self._check_unchanged(table, settings)
-            fixed = settings.model_copy(update={"target": self.target, "kind": self.kind})
-            examples = read_examples(table, fixed, types=self.encoder.types)
+            fixed = settings.model_copy(update={"target": self.target})
+            types, verbatim = self.encoder.types, self.verbatim
+            examples = read_examples(table, fixed, kind=self.kind, types=types, verbatim=verbatim)
         targets, cells, warnings = examples.targets, examples.cells, list(examples.warnings)
         held = settings.held_out(len(targets.known), seed)
         train = targets.known[~held]
@@ -58,6 +64,8 @@ class TableReading:
             warnings += suspect_inputs(examples, train)
             self.target, self.encoder = targets.columns, Encoder.fit(examples.types, cells, train)
             self.kind = "regression" if targets.classes is None else "classification"
+            self.verbatim = examples.verbatim
+        self.encoder = self.encoder.extended(cells, targets.known)
         chosen = settings.model_dump(include={"dates", "decimal"}, exclude_none=True)
         self.missing, self.habits = list(table.dialect.missing), table.habits | chosen
         taught = {name: column[train] for name, column in cells.items()}
@@ -70,8 +78,10 @@ class TableReading:
     def to_predict(self, data: Any, dialect: Dialect) -> tuple[Array, pl.DataFrame]:
         """Inputs, and the rows that they came from."""
         table = self._table(data, dialect)
-        cells, sheet = table.cells(self.encoder.types), table.sheets[0]
-        for message in (*sheet.warnings, *self.encoder.unfamiliar(cells, self.later_categories)):
+        table.in_use = self.columns
+        cells, sheet = table.cells(self.encoder.types, self.verbatim), table.sheets[0]
+        unseen = self.encoder.unfamiliar(cells, self.later_categories)
+        for message in (*sheet.warnings, *table.warnings, *unseen):
             warn(message, stacklevel=3)
         return self.encoder.encode(cells), sheet.frame
 

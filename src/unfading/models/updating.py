@@ -1,6 +1,7 @@
 """`learn`: a user's model, updated batch by batch."""
 
 import math
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from unfading.contract import Array, Lesson, Spec, start_afresh
 from unfading.core.hashing import fingerprint
@@ -30,7 +31,7 @@ from unfading.readers.hierarchies import read_hierarchy
 from unfading.runtime.files import writable_folder
 from unfading.runtime.isolation import isolated, seed_globals
 from unfading.store.learners import learner_from
-from unfading.streams.assembly import pruned
+from unfading.streams.assembly import SplitSettings, pruned
 
 
 @dataclass(frozen=True)
@@ -66,9 +67,14 @@ def learn(
     with _locked(folder):
         saved = SavedModel.load(folder, method) if (folder / MODEL_FILE).exists() else None
         seed = saved.learner.seed if saved else checked_seed(seed)
+        split = (saved.split if saved else {}) | chosen.model_dump(
+            include=set(SplitSettings.model_fields), exclude_unset=True
+        )
+        chosen = chosen.model_copy(update=split)
         reading = saved.reading if saved else ImageReading() if is_folder(data) else TableReading()
         batch = reading.to_learn(data, chosen, seed)
         saved = saved or _new_model(reading, batch, method, chosen, seed)
+        saved.split = split
         _take_hierarchy(saved, batch, chosen)
         name = name or (
             Path(data).name if isinstance(data, str | Path) else f"batch {len(saved.batches) + 1}"
@@ -83,7 +89,13 @@ def learn(
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
     """A second update waits, and then starts from the first one's model."""
-    with FileLock(writable_folder(folder) / ".lock"):
+    lock = FileLock(writable_folder(folder) / ".lock")
+    try:
+        held = lock.acquire(blocking=False)
+    except Timeout:
+        print(f"Waiting for another update of {folder} to end.", file=sys.stderr, flush=True)
+        held = lock.acquire()
+    with held:
         for leftover in folder.glob(".*.tmp.safetensors"):  # of an update that was killed
             leftover.unlink()
         yield

@@ -5,11 +5,12 @@ from typing import Any, Literal
 import numpy as np
 
 from unfading.contract import Array
+from unfading.core.label_sets import label_sets, with_whole_numbers
 from unfading.core.limits import check_limit
 from unfading.core.settings import checked_seed
-from unfading.core.text import canonical
 from unfading.errors import InputError
 from unfading.readers.hierarchies import read_hierarchy
+from unfading.readers.tables.supervised import maybe_classes
 from unfading.streams.assembly import (
     RefinementSettings,
     class_warnings,
@@ -18,8 +19,10 @@ from unfading.streams.assembly import (
     rows_by_class,
     rows_by_group,
     split_tasks,
+    unsorted_tasks,
 )
 from unfading.streams.image_inputs import ImageSettings
+from unfading.streams.leaks import with_leak_warning
 from unfading.streams.stream import Stream, kind_of
 
 
@@ -46,23 +49,27 @@ def from_arrays(
     """
     chosen, seed = ArraySettings.checked(settings, "from_arrays"), checked_seed(seed)
     parts = [(x, y, task)] + ([(*test, None)[:3]] if test is not None else [])
+    if test is not None and (len(test) not in (2, 3) or (parts[1][2] is None) != (task is None)):
+        raise InputError("test is (x, y, task) if the training rows have tasks, and else (x, y).")
     for part in parts:
-        lengths = [len(each) for each in part if each is not None]
-        if len(set(lengths)) > 1 or not lengths[0] or (part[2] is None) != (task is None):
+        lengths = [_rows(each) for each in part if each is not None]
+        if len(set(lengths)) > 1 or not lengths[0]:
             raise InputError(f"x, y and task need the same number of rows, not {lengths}.")
     inputs = _inputs([part[0] for part in parts], chosen)
-    train, held = np.arange(len(y)), np.arange(len(y), len(inputs))
+    train, held = np.arange(_rows(y)), np.arange(_rows(y), len(inputs))
     hierarchy = None if chosen.hierarchy is None else read_hierarchy(chosen.hierarchy)
-    targets, given = _targets(
-        [part[1] for part in parts], "classification" if hierarchy else chosen.kind
-    )
+    kind = chosen.kind_of_target(chosen.kind)
+    targets, given = _targets([part[1] for part in parts], kind)
     warnings = class_warnings(hierarchy, sorted({name for row in given for name in row}))
+    warnings += [] if given or kind else maybe_classes(targets, 'kind="classification"')
+    warnings += chosen.unused(has_tasks=task is not None, has_test=test is not None)
 
     labels = None
     if task is not None:
         owners = [str(each) for part in parts for each in np.asarray(part[2]).ravel()]
         names = {owner: i for i, owner in enumerate(dict.fromkeys(owners))}
         check_limit("tasks", len(names), name)
+        warnings += unsorted_tasks(list(names))
         number = np.array([names[owner] for owner in owners])
         train_rows, test_rows = (rows_by_group(number, len(names), rows) for rows in (train, held))
         tasks = tuple(
@@ -81,7 +88,7 @@ def from_arrays(
         raise InputError("Give each row's task, or one class a row and a hierarchy.")
 
     seen = "features" if chosen.backbone else "images" if inputs.dtype == np.uint8 else "table"
-    return Stream(
+    stream = Stream(
         name,
         chosen.loaded_backbone().features(inputs) if chosen.backbone else inputs,
         targets,
@@ -93,16 +100,20 @@ def from_arrays(
         pretrained=chosen.pretrained,
         warnings=tuple(warnings),
     )
+    return with_leak_warning(stream, inputs)
+
+
+def _rows(part: Any) -> int:
+    return int(part.shape[0]) if hasattr(part, "toarray") else len(part)
 
 
 def _inputs(parts: list[Any], chosen: ArraySettings) -> Array:
     if chosen.image_size and not chosen.backbone:
         raise InputError("Arrays are not resized for training: image_size needs a backbone.")
     try:
-        x = np.concatenate([np.asarray(part) for part in parts])
+        x = np.concatenate([p.toarray() if hasattr(p, "toarray") else np.asarray(p) for p in parts])
         if not (chosen.backbone or (x.dtype == np.uint8 and x.ndim == 4 and x.shape[3] == 3)):
-            with np.errstate(over="ignore"):
-                x = x.astype(np.float32)
+            x = _as_floats(x)
     except (TypeError, ValueError) as error:
         raise InputError(
             f"x must be numbers of one shape ({error}). from_table reads text."
@@ -111,6 +122,18 @@ def _inputs(parts: list[Any], chosen: ArraySettings) -> Array:
         return _images(x)
     _check_finite(x, "x")
     return x[:, None] if x.ndim == 1 else x
+
+
+def _as_floats(x: Array) -> Array:
+    """float32, unless that would blur a column of large values that lie close together."""
+    x = x if x.dtype.kind in "biuf" else x.astype(np.float64)
+    with np.errstate(over="ignore", invalid="ignore"):
+        narrow = x.astype(np.float32)
+        if x.dtype.itemsize < 4 or x.dtype == np.float32:
+            return narrow
+        spread, blur = x.std(axis=0), np.abs(x - narrow).max(axis=0)
+        is_blurred = np.isfinite(blur) & (np.ptp(x, axis=0) > 0) & (blur > 1e-3 * spread)
+    return x.astype(np.float64) if is_blurred.any() else narrow
 
 
 def _images(x: Array) -> Array:
@@ -124,6 +147,7 @@ def _images(x: Array) -> Array:
 
 def _targets(parts: list[Any], kind: str | None) -> tuple[Array, list[tuple[str, ...]]]:
     """Values; or each row's position in the list of distinct label sets."""
+    parts = [part.toarray() if hasattr(part, "toarray") else part for part in parts]
     rows = [row for part in parts for row in (np.asarray(part) if hasattr(part, "shape") else part)]
     first = next((cell for row in rows for cell in _cells(row)), None)
     is_labels = isinstance(rows[0], set | frozenset) or isinstance(first, str | bool | np.bool_)
@@ -139,7 +163,8 @@ def _targets(parts: list[Any], kind: str | None) -> tuple[Array, list[tuple[str,
     for i, row in enumerate(rows):
         if any(cell is None or cell != cell for cell in _cells(row)):
             raise InputError(f"Row {i} of y is missing.")
-    sets = [tuple(sorted({canonical(str(cell)) for cell in _cells(row)})) for row in rows]
+    cells = (str(row) if isinstance(row, float | np.floating) else row for row in rows)
+    (sets,) = with_whole_numbers([label_sets(cells, "y")])
     number = {labels: i for i, labels in enumerate(sorted(set(sets)))}
     return np.array([number[labels] for labels in sets]), list(number)
 

@@ -1,6 +1,7 @@
 """Users' labelled rows as a stream: given tasks, or tasks cut from a hierarchy by IIRC's rule."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -12,6 +13,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from unfading.contract import Array
 from unfading.core.hashing import generator
 from unfading.core.hierarchy import Hierarchy
+from unfading.core.label_sets import NUMBER
 from unfading.core.limits import check_limit, check_memory
 from unfading.core.settings import Settings
 from unfading.core.text import look_alikes
@@ -35,6 +37,24 @@ class RefinementSettings(SplitSettings):
     hierarchy: Any = None
     first_classes: PositiveInt | None = None
     classes_per_task: PositiveInt | None = None
+
+    def kind_of_target(self, kind: str | None) -> str | None:
+        """Only classes have a hierarchy, or arrive a few at a time."""
+        if self.hierarchy is not None and kind == "regression":
+            raise InputError("A hierarchy needs a target of classes, not kind=regression.")
+        has_classes = self.hierarchy is not None or self.classes_per_task
+        return kind or ("classification" if has_classes else None)
+
+    def unused(self, has_tasks: bool, has_test: bool) -> list[str]:
+        """A warning of the settings that the data's own tasks or test rows overrule."""
+        keys = ["first_classes", "classes_per_task"] * has_tasks + [
+            "holdout",
+            "test_share",
+        ] * has_test
+        if not getattr(self, "backbone", None):
+            keys += ["backbone_device", "backbone_precision"]
+        idle = [key for key in keys if key in self.model_fields_set and getattr(self, key)]
+        return [f"These settings have no effect on this data: {some_of(idle)}."] * bool(idle)
 
 
 def rows_by_group(group: Array, groups: int, rows: Array) -> list[Array]:
@@ -145,6 +165,15 @@ def pruned(hierarchy: Hierarchy, classes: Sequence[str]) -> Hierarchy:
             raise InputError(f"{error} List a class that has no parent with an empty one.")
     used = {each for name in classes for each in hierarchy.line(name)}
     return Hierarchy({name: hierarchy.parents[name] for name in sorted(used)})
+
+
+def unsorted_tasks(names: Sequence[str]) -> list[str]:
+    """Numbered tasks look as if they ran by their numbers."""
+    if all(re.fullmatch(NUMBER, name) for name in names) and list(names) != sorted(
+        names, key=float
+    ):
+        return [f"The tasks run in order of first appearance: {some_of(names, 12)}."]
+    return []
 
 
 def class_warnings(hierarchy: Hierarchy | None, classes: Sequence[str]) -> list[str]:

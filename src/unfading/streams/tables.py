@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from unfading.contract import Array
+from unfading.core.label_sets import label_sets
 from unfading.core.limits import check_limit
 from unfading.core.settings import checked_seed
 from unfading.errors import InputError, some_of, unknown_name
@@ -19,6 +20,7 @@ from unfading.readers.hierarchies import read_hierarchy
 from unfading.readers.tables.columns import Table
 from unfading.readers.tables.grid import Sheet
 from unfading.readers.tables.sheets import read_sheet, table_files
+from unfading.readers.tables.spellings import month_in
 from unfading.readers.tables.supervised import ColumnSettings, read_examples
 from unfading.streams.assembly import (
     RefinementSettings,
@@ -28,7 +30,9 @@ from unfading.streams.assembly import (
     rows_by_class,
     rows_by_group,
     split_tasks,
+    unsorted_tasks,
 )
+from unfading.streams.leaks import with_leak_warning
 from unfading.streams.stream import Labels, Stream, Task, kind_of
 
 PERIODS = {"year": "%Y", "quarter": "%Y-Q{}", "month": "%Y-%m", "week": "%G-W%V", "day": "%Y-%m-%d"}
@@ -54,26 +58,36 @@ class ParsedTable:
     def __init__(self, source: Any, /, **settings: Any) -> None:
         self.settings = chosen = TableSettings.checked(settings, "a table")
         self.name = Path(source).absolute().name if isinstance(source, str | Path) else "table"
-        train_sheets, test_sheets = _sheets(source, chosen)
+        self.warnings: list[str] = []
+        train_sheets, test_sheets = _sheets(source, chosen, self.warnings)
         table = Table(train_sheets + test_sheets, chosen)
         column, period = _task_column(table, chosen.task)
         self.hierarchy = None if chosen.hierarchy is None else read_hierarchy(chosen.hierarchy)
-        self.examples = read_examples(
-            table, chosen, has_hierarchy=bool(self.hierarchy), task=column
-        )
+        kind = chosen.kind_of_target(chosen.kind)
+        self.examples = read_examples(table, chosen, kind=kind, task=column)
+        said = len(table.warnings)
         targets, types = self.examples.targets, self.examples.types
         self.has_test, self.tasks = bool(test_sheets), None
         is_test = targets.known >= table.starts[len(train_sheets)]
         self.rows = targets.known[~is_test], targets.known[is_test]
         if column or len(train_sheets) > 1:
             self.tasks = _task_numbers(table, len(train_sheets), targets.known, chosen.task)
+            self.warnings += unsorted_tasks(self.tasks[0])
         elif not (targets.classes and (self.hierarchy or chosen.classes_per_task)):
             raise InputError(
                 "Say what the tasks are: --task COLUMN (for dates, --task COLUMN:month), "
                 "--hierarchy FILE, or a folder with one file a task."
             )
-        self.warnings = self.examples.warnings + _ignored_columns(table)
-        self.warnings += class_warnings(self.hierarchy, targets.classes or [])
+        self.warnings += self.examples.warnings + table.warnings[said:] + _ignored_columns(table)
+        self.warnings += chosen.unused(bool(self.tasks), self.has_test)
+        self.sets = label_sets(targets.classes or [], "the target")
+        if several := [
+            text for text, own in zip(targets.classes or [], self.sets, strict=True) if len(own) > 1
+        ]:
+            if self.tasks is None:
+                raise InputError(f"'{several[0]}' is several labels, so the rows need --task.")
+            self.warnings.append(f"The target is read as sets of labels, such as '{several[0]}'.")
+        self.warnings += class_warnings(self.hierarchy, sorted(set().union(*self.sets)))
         self.notes = {
             "files": [{"name": s.name, "rows": s.frame.height, **s.notes} for s in table.sheets],
             "conventions": table.habits,
@@ -91,9 +105,10 @@ class ParsedTable:
         examples, warnings = self.examples, list(self.warnings)
         y, tasks, labels = self._split(checked_seed(seed), warnings)
         encoder = Encoder.fit(examples.types, examples.cells, tasks[0].train)
+        encoder = encoder.extended(examples.cells, np.concatenate([task.train for task in tasks]))
         training = np.concatenate([task.train for task in tasks])
         warnings += suspect_inputs(examples, np.unique(training) if labels else training)
-        return Stream(
+        stream = Stream(
             self.name,
             encoder.encode(examples.cells),
             y,
@@ -105,14 +120,19 @@ class ParsedTable:
             notes=self.notes,
             warnings=(*warnings, *encoder.warnings(examples.cells)),
         )
+        return with_leak_warning(stream, stream.x)
 
     def _split(
         self, seed: int, warnings: list[str]
     ) -> tuple[Array, tuple[Task, ...], Labels | None]:
         settings, (train, test) = self.settings, self.rows
-        y, classes = self.examples.targets.y, self.examples.targets.classes or []
+        y, classes = self.examples.targets.y, self.sets
         if self.tasks is None:
-            own, held = (rows_by_class(classes, y, rows) for rows in self.rows)
+            names = list(dict.fromkeys(name for labels in classes for name in labels))
+            number = np.array([names.index(labels[0]) if labels else -1 for labels in classes])[y]
+            own, held = (
+                rows_by_class(names, number, rows[number[rows] >= 0]) for rows in self.rows
+            )
             return refinement_tasks(
                 own, held if self.has_test else None, self.hierarchy, settings, seed, len(y)
             )
@@ -123,12 +143,14 @@ class ParsedTable:
         tasks = split_tasks(names, train_rows, test_rows if self.has_test else None, settings, seed)
         if not classes:
             return np.nan_to_num(y), tuple(tasks), None
-        assembled, more = label_tasks(tasks, y, [[name] for name in classes], self.hierarchy)
+        assembled, more = label_tasks(tasks, y, classes, self.hierarchy)
         warnings += more
         return assembled
 
 
-def _sheets(source: Any, settings: TableSettings) -> tuple[list[Sheet], list[Sheet]]:
+def _sheets(
+    source: Any, settings: TableSettings, warnings: list[str]
+) -> tuple[list[Sheet], list[Sheet]]:
     test = settings.test
     if isinstance(source, Mapping) and set(source) >= {"train", "test"} and test is None:
         source, test = source["train"], source["test"]  # a Hugging Face DatasetDict
@@ -136,7 +158,14 @@ def _sheets(source: Any, settings: TableSettings) -> tuple[list[Sheet], list[She
     if test is None and isinstance(source, str | Path) and Path(source).expanduser().is_dir():
         held = [part for part in train_parts if _is_split(part, "test")]
         if held and (kept := [part for part in train_parts if _is_split(part, "train")]):
+            if others := [part.name for part in train_parts if part not in (*kept, *held)]:
+                warnings.append(
+                    f"Left out, as neither train nor test is in the name: {some_of(others)}."
+                )
             train_parts, test_parts = kept, held
+    if settings.task is None and all(isinstance(part, Path) for part in train_parts + test_parts):
+        test_parts = _paired(train_parts, test_parts, warnings)
+        warnings += _order_of_files([part.name for part in train_parts])
     check_limit("tasks", len(train_parts), "The folder")
     return (
         [
@@ -157,6 +186,38 @@ def _parts(source: Any) -> list[Any]:
     if isinstance(source, list | tuple) and not source:
         raise InputError("The list of tables is empty.")
     return list(source) if isinstance(source, list | tuple) else [source]
+
+
+def _paired(train: list[Path], test: list[Path], warnings: list[str]) -> list[Path]:
+    """The test files in the order of the training files whose names they share."""
+    if len(train) < 2 or len(test) < 2:
+        return test
+    own, theirs = ({_task_key(path): path for path in paths} for paths in (train, test))
+    if own.keys().isdisjoint(theirs) or len(own) + len(theirs) < len(train + test):
+        pairs = (f"{a.name} with {b.name}" for a, b in zip(train, test, strict=False))
+        warnings.append(f"Test files are paired by their order: {some_of(pairs)}.")
+        return test
+    if lone := [
+        path.name for key, path in (own | theirs).items() if key not in own.keys() & theirs
+    ]:
+        raise InputError(f"Training and test files pair by name, which leaves {some_of(lone)}.")
+    return [theirs[key] for key in own]
+
+
+def _task_key(path: Path) -> tuple[str, ...]:
+    words = re.findall(r"[^\W\d_]+|\d+", path.stem.casefold())
+    return tuple(word for word in words if word not in ("train", "test"))
+
+
+def _order_of_files(names: list[str]) -> list[str]:
+    """A warning where dates in the names could be meant in another order."""
+    doubtful = r"(?<!\d)\d\d?\D\d\d?\D(\d\d){1,2}(?!\d)"
+    without_year = (month_in(name) and not re.search(r"(19|20)\d\d", name) for name in names)
+    if len(names) > 1 and (any(without_year) or any(re.search(doubtful, name) for name in names)):
+        return [
+            f"The files run in the order {some_of(names, 12)}. Names like 2024-03 make it sure."
+        ]
+    return []
 
 
 def _is_split(path: Path, split: str) -> bool:

@@ -55,7 +55,7 @@ def score_against(stream: Stream, table: Table, columns: dict[str, str | None]) 
     """The stream has the truth, and says which rows each stage needs."""
     classes, ids = _classes(stream), _ids(stream)
     stage, id_column, pred = (table.require(columns[c] or c) for c in ("stage", "id", "pred"))
-    stages, predicted = whole_numbers(table, stage, 0), read_label_sets(table, pred)
+    stages, (predicted,) = whole_numbers(table, stage, 0), read_label_sets(table, pred)
     if (last := int(stages.max())) != len(stream) - 1:
         advice = f" To score the first ones alone, add --set tasks={last + 1}."
         raise InputError(

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from unfading.contract import Array
+from unfading.core.label_sets import check_not_scores
 from unfading.core.limits import check_limit, check_memory
 from unfading.core.settings import plain
 from unfading.core.text import look_alikes
@@ -23,7 +24,10 @@ from unfading.readers.tables.label_cells import LabelSets, read_label_sets
 def score_labels(
     table: Table, columns: dict[str, str | None], stages: Stages | None
 ) -> dict[str, Any]:
-    gold, pred = (read_label_sets(table, columns[part] or part) for part in ("gold", "pred"))
+    parts = filter(None, (columns["gold"], columns["pred"], table.find("known")))
+    gold, pred, listed = [*read_label_sets(table, *parts), None][:3]
+    assert gold and pred
+    check_not_scores(gold.sets, pred.sets)
     if not any(gold.sets):
         raise InputError(f"{table.sheets[0].name}: the column '{columns['gold']}' has no labels.")
     is_flat = all(len(each) == 1 for each in gold.sets) and all(len(each) < 2 for each in pred.sets)
@@ -40,7 +44,6 @@ def score_labels(
         return scores | {"warnings": _label_warnings(gold, pred, rows)}
 
     by_stage = [(t, rows[stages.task[rows] <= t]) for t, rows in rows_by_stage(stages) if t >= 0]
-    listed = read_label_sets(table, column) if (column := table.find("known")) else None
     taught = [(listed.labels(rows) if listed else []) + gold.labels(rows) for _, rows in by_stage]
     scored = np.concatenate([rows for _, rows in by_stage])
     number = _numbered([*taught, pred.labels(scored)], max(len(rows) for _, rows in by_stage))

@@ -49,6 +49,10 @@ def score_predictions(
         part: table.require(name) if (name := getattr(chosen, part)) else table.find(part)
         for part in ScoreSettings.model_fields.keys() - Dialect.model_fields.keys()
     }
+    value_pairs = _value_columns(table, columns)
+    table.in_use = [name for pair in value_pairs for name in pair]
+    if truth := next(filter(None, [*table.in_use, columns["gold"], columns["id"]]), None):
+        table.leave_out_totals(truth)
     warnings = list(table.sheets[0].warnings)
     if stream is not None:
         from unfading.evaluation.prediction_files.benchmark import score_against
@@ -56,9 +60,12 @@ def score_predictions(
         if given := [c for c in ("y_true", "y_pred", "gold", "task_id") if getattr(chosen, c)]:
             raise InputError(f"With a stream the truth is the stream's, so {given[0]} is not used.")
         scores = score_against(stream, table, columns)
-        return {"format": FORMAT, **scores, "warnings": warnings + scores["warnings"]}
+        return {
+            "format": FORMAT,
+            **scores,
+            "warnings": warnings + table.warnings + scores["warnings"],
+        }
     stages = read_stages(table, columns, warnings)
-    value_pairs = _value_columns(table, columns)
     if columns["gold"] and columns["pred"] and (chosen.gold or chosen.pred or not value_pairs):
         scores = score_labels(table, columns, stages)
     elif value_pairs:
@@ -69,7 +76,7 @@ def score_predictions(
             "but has "
             f"{some_of(table.names, 12)}. --y-true, --y-pred, --gold and --pred name others."
         )
-    return {"format": FORMAT, **scores, "warnings": warnings + scores["warnings"]}
+    return {"format": FORMAT, **scores, "warnings": warnings + table.warnings + scores["warnings"]}
 
 
 def _value_columns(table: Table, columns: dict[str, str | None]) -> list[tuple[str, str]]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Literal
 
@@ -9,9 +10,10 @@ import numpy as np
 import polars as pl
 
 from unfading.contract import Array
+from unfading.core.label_sets import NUMBER
 from unfading.errors import InputError
 from unfading.readers.tables import spellings
-from unfading.readers.tables.grid import Dialect, Sheet
+from unfading.readers.tables.grid import Dialect, Sheet, is_total_word
 
 ColumnType = Literal["number", "date", "time", "text", "empty"]
 Cells = Array | pl.Series  # numbers, or text
@@ -28,10 +30,42 @@ class Table:
     ):
         """`habits` are conventions seen in earlier files, which settle an ambiguous one."""
         self.sheets, self.dialect, self.habits = list(sheets), dialect, dict(habits or {})
-        self.starts = np.cumsum([0, *(sheet.frame.height for sheet in sheets)])
-        self.rows = int(self.starts[-1])
+        self.in_use: list[str] = []  # only these columns may settle how another is written
+        self.warnings: list[str] = []
         self.names = list(sheets[0].frame.columns)
         self.type_of = cache(self._type_of)
+
+    @property
+    def starts(self) -> Array:
+        return np.cumsum([0, *(sheet.frame.height for sheet in self.sheets)])
+
+    @property
+    def rows(self) -> int:
+        return int(self.starts[-1])
+
+    def leave_out_totals(self, column: str) -> None:
+        """A last row that is called a total is one if `column` has the sum there, or nothing."""
+        for i, sheet in enumerate(self.sheets):
+            if sheet.ends_in_total():
+                is_total = Table([sheet], self.dialect, self.habits)._ends_in_sum(column)
+                verdict = (
+                    "is a total, so it is left out" if is_total else "is kept, as it is no sum"
+                )
+                self.warnings.append(f"{sheet.name}: row {sheet.lines[-1]} {verdict}.")
+                self.sheets[i] = sheet.without_last_row() if is_total else sheet
+
+    def _ends_in_sum(self, column: str) -> bool:
+        last = self.texts(column)[-1]
+        if last is None or is_total_word(last):
+            return True
+        if self.type_of(column) != "number":
+            return False
+        self.in_use = self.names  # a misreading could only keep the row, with a warning
+        values = self.values(column)
+        return bool(np.isclose(np.nansum(values[:-1]), values[-1], rtol=1e-3))
+
+    def is_numeric(self, column: str) -> bool:
+        return bool(self.texts(column, verbatim=True).str.contains(f"^{NUMBER}$").all())
 
     def find(self, column: str) -> str | None:
         return self.sheets[0].find(column)
@@ -68,14 +102,22 @@ class Table:
         best = max(_WHAT, key=lambda holds: votes[holds])
         return best if 2 * votes[best] >= filled else "text"
 
-    def cells(self, types: Mapping[str, ColumnType]) -> dict[str, Cells]:
+    def cells(self, types: Mapping[str, ColumnType], verbatim: Sequence[str]) -> dict[str, Cells]:
         return {
-            name: self.texts(name) if holds == "text" else self.values(name, holds)
+            name: self.texts(name, (), name in verbatim)
+            if holds == "text"
+            else self.values(name, holds)
             for name, holds in types.items()
         }
 
-    def texts(self, column: str, keep: tuple[str, ...] = ()) -> pl.Series:
-        """Null where missing. The spellings in `keep` are names here, not signs of a gap."""
+    def texts(
+        self, column: str, keep: tuple[str, ...] = (), verbatim: bool | None = None
+    ) -> pl.Series:
+        """Null where missing. The spellings in `keep` are names here, not signs of a gap.
+
+        3.0 is read as 3 unless `verbatim`, which a column is that holds more than numbers.
+        """
+        verbatim = not self.is_numeric(column) if verbatim is None else verbatim
         parts = []
         for sheet in self.sheets:
             cells = sheet.frame[sheet.require(column)]
@@ -83,7 +125,9 @@ class Table:
                 raise InputError(
                     f"{sheet.name}: the column '{column}' holds {cells.dtype}, not text."
                 )
-            text = self._cleaned(cells, keep).str.replace(r"^(-?\d+)\.0+$", "${1}")
+            text = self._cleaned(cells, keep)
+            if not verbatim or cells.dtype.is_numeric():
+                text = text.str.replace(r"^(-?\d+)\.0+$", "${1}")
             text = text.str.normalize("NFC").str.replace_all("\xa0", " ")  # as `canonical` does
             parts.append(
                 text.replace(
@@ -121,6 +165,10 @@ class Table:
         cells = sheet.frame[column]
         if _stored_type(cells) == holds:
             return _stored_values(cells)
+        if holds == "number" and (stored := sheet.stored_numbers(column)) is not None:
+            written = pl.select(pl.when(stored.is_null()).then(cells).alias(column))
+            texts = replace(sheet, frame=sheet.frame.with_columns(written), numbers={})
+            return stored.fill_null(self._values(texts, column, holds))
         if holds == "number" and self._takes_points(sheet, cells):
             direct = cells.cast(pl.Float64, strict=False)
             rest = cells.filter(direct.is_null())
@@ -162,9 +210,14 @@ class Table:
         read: Callable[[pl.Series], Readings],
     ) -> pl.Series:
         """Choose between two conventions: by the flag, the column, or the rest of the table."""
-        readings = read(cells)
         if chosen := getattr(self.dialect, flag):
-            return readings[chosen]
+            return spellings.days(cells, chosen) if flag == "dates" else read(cells)[chosen]
+        readings = read(cells)
+        if flag == "dates" and _may_start_with_years(cells, readings):
+            raise InputError(
+                f"{sheet.name}, column '{column}': dates such as '{cells.drop_nulls()[0]}' may "
+                "start with the year. Add --dates year-first, day-first or month-first."
+            )
         if chosen := _better(readings):
             self.habits[flag] = chosen
             return readings[chosen]
@@ -172,10 +225,15 @@ class Table:
         if not len(differing := first.ne_missing(second).arg_true()):
             return first
         chosen = self._custom(sheet, flag, read)
-        if chosen is None and flag == "decimal" and not cells.str.contains(",").any():
-            chosen = "point" if sheet.notes.get("separator") != ";" else None
+        is_plain = flag == "decimal" and not cells.str.contains(",").any()
+        if is_plain and chosen != "comma" and sheet.notes.get("separator") != ";":
+            return readings["point"]
         if chosen := chosen or self.habits.get(flag):
-            return readings[chosen]
+            self.warnings.append(
+                f"{sheet.name}, column '{column}': '{cells[differing[0]]}' is read as with "
+                f"--{flag} {chosen}, as other cells are written so."
+            )
+            return spellings.days(cells, chosen) if flag == "dates" else readings[chosen]
         ways = " or ".join(f"--{flag} {way}" for way in readings)
         raise InputError(
             f"{sheet.where(differing[0], column)}: '{cells[differing[0]]}' can be read in two "
@@ -184,16 +242,20 @@ class Table:
         )
 
     def _custom(self, sheet: Sheet, flag: str, read: Callable[[pl.Series], Readings]) -> str | None:
-        """What the other columns show, or else the other sheets of the same sort."""
+        """What the other columns in use show, or else the other sheets of the same sort."""
         alike = [s for s in self.sheets if s.notes.get("separator") == sheet.notes.get("separator")]
         for sheets in ([sheet], alike):
             shown = set()
-            for cells in (c for each in sheets for c in each.frame if c.dtype == pl.String):
+            used = (each.texts_only(name) for each in sheets for name in self.in_use)
+            for cells in (cells for cells in used if cells is not None):
                 sample = self._cleaned(
                     cells.gather_every(len(cells) // SAMPLE_ROWS + 1)
                 ).drop_nulls()
                 readings = read(sample)
-                if (better := _better(readings)) and readings[better].count() > len(sample) / 2:
+                better = _better(readings)
+                if better == "comma" and not sample.str.contains(",").any():
+                    continue  # 410.520.630 is more often a code than a number
+                if better and readings[better].count() > len(sample) / 2:
                     shown.add(better)
             if len(shown) == 1:
                 return shown.pop()
@@ -203,6 +265,18 @@ class Table:
 def _better(readings: Readings) -> str | None:
     counts = {way: values.count() for way, values in readings.items()}
     return max(counts, key=lambda way: counts[way]) if len(set(counts.values())) > 1 else None
+
+
+def _may_start_with_years(cells: pl.Series, readings: Readings) -> bool:
+    """24-03-15 may be in 2015. It is doubtful if, year first, the dates lie closer together."""
+    if not cells.drop_nulls().head(1).str.contains(r"^\d\d[-/.]\d\d[-/.]\d\d(\D|$)").any():
+        return False
+    years_first = spellings.days(cells, "year-first").drop_nulls().to_numpy()
+    others = [each.drop_nulls().to_numpy() for each in readings.values()]
+    spans = [np.ptp(each) for each in others if len(each) == cells.count()]
+    return len(years_first) == cells.count() and bool(
+        np.ptp(years_first) < min(spans, default=np.inf)
+    )
 
 
 def _number_readings(cells: pl.Series) -> Readings:

@@ -26,7 +26,7 @@ class Dialect(Settings):
 
     missing: tuple[str, ...] = ()
     decimal: Literal["point", "comma"] | None = None
-    dates: Literal["day-first", "month-first"] | None = None
+    dates: Literal["day-first", "month-first", "year-first"] | None = None
     separator: str | None = None
     encoding: str | None = None
     header_row: PositiveInt | None = None
@@ -47,6 +47,25 @@ class Sheet:
     lines: Array
     notes: dict[str, str | int] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    # A workbook's cells that are numbers and not text, by column and by line from 1.
+    numbers: dict[str, pl.Series] = field(default_factory=dict)
+
+    def stored_numbers(self, column: str) -> pl.Series | None:
+        return self.numbers[column].gather(self.lines - 1) if column in self.numbers else None
+
+    def texts_only(self, name: str) -> pl.Series | None:
+        """The cells of a column that were written as text, if the sheet has it."""
+        if (column := self.find(name)) is None or self.frame[column].dtype != pl.String:
+            return None
+        stored = self.stored_numbers(column)
+        return self.frame[column] if stored is None else self.frame[column].filter(stored.is_null())
+
+    def ends_in_total(self) -> bool:
+        columns = (cells for cells in self.frame if cells.dtype == pl.String and len(cells) > 2)
+        return any(is_total_word(c[-1] or "") and (c == c[-1]).sum() == 1 for c in columns)
+
+    def without_last_row(self) -> "Sheet":
+        return replace(self, frame=self.frame[:-1], lines=self.lines[:-1])
 
     def find(self, column: str) -> str | None:
         """The column of this name, whatever its letter case, spaces and underscores."""
@@ -72,6 +91,10 @@ def name_key(name: str) -> str:
     return " ".join(canonical(name).casefold().replace("_", " ").split())
 
 
+def is_total_word(cell: str) -> bool:
+    return name_key(cell).rstrip(":") in TOTALS
+
+
 def find_header(head: Sequence[Sequence[str | None]]) -> int:
     """The first row that fills most columns, unless a fuller row of words follows it."""
     cells = [[(cell or "").strip() for cell in row] for row in head]
@@ -95,6 +118,7 @@ def from_grid(
     body: pl.DataFrame,
     lines: Array,
     notes: dict[str, str | int],
+    numbers: Sequence[pl.Series] = (),
 ) -> Sheet:
     check_limit("columns", body.width, name)
     titles = [" ".join((cell or "").split()) for cell in header]
@@ -115,18 +139,15 @@ def from_grid(
                     "A separator inside a cell needs quotes around the cell."
                 )
             warnings.append(f"{name}: column {i + 1} has no name, so it is left out.")
-    sheet = Sheet(name, pl.DataFrame(columns), lines, notes, tuple(warnings))
-    return _without_total(_without_empty_rows(sheet))
-
-
-def _without_total(sheet: Sheet) -> Sheet:
-    for cells in sheet.frame if sheet.frame.height > 2 else ():
-        word = name_key(cells[-1] or "").rstrip(":")
-        if word in TOTALS and (cells == cells[-1]).sum() == 1:
-            warning = f"{sheet.name}: row {sheet.lines[-1]} is a total, so it is left out."
-            frame, lines = sheet.frame[:-1], sheet.lines[:-1]
-            return replace(sheet, frame=frame, lines=lines, warnings=(*sheet.warnings, warning))
-    return sheet
+    sheet = Sheet(
+        name,
+        pl.DataFrame(columns),
+        lines,
+        notes,
+        tuple(warnings),
+        dict(zip(titles, numbers, strict=False)),
+    )
+    return _without_empty_rows(sheet)
 
 
 def _without_empty_rows(sheet: Sheet) -> Sheet:

@@ -1,6 +1,5 @@
 """Cells that hold a set of labels: a list, a JSON list, or names joined by `|`."""
 
-import ast
 import json
 from dataclasses import dataclass
 
@@ -8,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from unfading.contract import Array
-from unfading.core.text import canonical, from_csv_text
+from unfading.core.label_sets import Names, label_set, with_whole_numbers
 from unfading.errors import InputError
 from unfading.metrics.scores import indicators
 from unfading.readers.tables.columns import Table
@@ -29,50 +28,34 @@ class LabelSets:
         return np.asarray(indicators((self.sets[i] for i in used), columns)[position])
 
 
-def read_label_sets(table: Table, column: str) -> LabelSets:
+def read_label_sets(table: Table, *columns: str) -> list[LabelSets]:
+    """Columns that are read together spell their labels alike."""
+    parsed = [_distinct_cells(table, column) for column in columns]
+    found = []
+    for column, sets, (_, position) in zip(
+        columns, with_whole_numbers([sets for sets, _ in parsed]), parsed, strict=True
+    ):
+        number = {labels: i for i, labels in enumerate(dict.fromkeys(sets))}
+        if list(number) == [("0", "1")]:
+            raise InputError(
+                f"The column '{column}' holds 0/1 vectors. List the labels that are 1 instead."
+            )
+        found.append(LabelSets(list(number), np.array([number[each] for each in sets])[position]))
+    return found
+
+
+def _distinct_cells(table: Table, column: str) -> tuple[list[Names], Array]:
     cells = table.sheets[0].frame[column]
     if cells.dtype.is_nested():
         cells = pl.Series([json.dumps(cell or [], default=str) for cell in cells.to_list()])
     cells = (
         (cells.fill_nan(None) if cells.dtype.is_float() else cells).cast(pl.String).fill_null("")
     )
-    texts = cells.unique(maintain_order=True).to_list()
-    number: dict[tuple[str, ...], int] = {}
-    of_text = []
+    texts, sets = cells.unique(maintain_order=True).to_list(), []
     for text in texts:
         try:
-            of_text.append(number.setdefault(_parse(canonical(text)), len(number)))
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError) as error:
+            sets.append(label_set(text))
+        except InputError as error:
             where = table.where((cells == text).arg_true()[0], column)
-            reason = error if isinstance(error, InputError) else 'write ["a", "b"] or a|b'
-            raise InputError(f"{where}: cannot read '{text:.60}' as labels: {reason}.") from None
-    if list(number) == [("0", "1")]:
-        raise InputError(
-            f"The column '{column}' holds 0/1 vectors. List the labels that are 1 instead."
-        )
-    position = cells.cast(pl.Enum(texts)).to_physical().to_numpy()
-    return LabelSets(list(number), np.array(of_text)[position])
-
-
-def _parse(text: str) -> tuple[str, ...]:
-    if not text.startswith(("[", "{", "('", '("', "()", "set()")):
-        names = [_whole(name.strip()) for name in from_csv_text(text).split("|")]
-        return tuple(sorted(set(names) - {""}))
-    try:
-        listed = json.loads(text)
-    except ValueError:
-        if "' '" in text:  # how NumPy prints an array; Python would join the names into one
-            text = text.replace("' '", "', '")
-        listed = ast.literal_eval(text)  # how pandas writes a list
-    if isinstance(listed, dict) or not all(isinstance(n, str | int | float) for n in listed):
-        raise ValueError
-    if any(isinstance(n, float) and n % 1 for n in listed):
-        raise InputError("these are scores, so threshold them and list the labels")
-    if len(listed) > len(set(listed)) and set(listed) <= {0, 1}:
-        raise InputError("this is a 0/1 vector, so list the labels that are 1 instead")
-    return tuple(sorted({canonical(n) if isinstance(n, str) else str(int(n)) for n in listed}))
-
-
-def _whole(name: str) -> str:
-    """A column of class numbers with a gap in it is saved as 3.0 by pandas."""
-    return name[:-2] if name.endswith(".0") and name[:-2].isdigit() else name
+            raise InputError(f"{where}: cannot read '{text:.60}' as labels: {error}.") from None
+    return sets, cells.cast(pl.Enum(texts)).to_physical().to_numpy()

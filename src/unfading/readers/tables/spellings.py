@@ -23,7 +23,8 @@ _PLAIN_DATES = (
     (rf"{_MONTH}-(\d\d?)(?:st|nd|rd|th)?-(\d{{4}}|\d\d)", 3, 1, 2),
     (rf"(\d{{4}})-{_MONTH}-(\d\d?)", 1, 2, 3),
     (rf"{_MONTH}-(\d{{4}})", 2, 1, 0),
-    (r"((?:19|20)\d\d)-(\d\d)", 1, 2, 0),
+    (rf"{_MONTH}-(\d\d)", 2, 1, 0),
+    (r"((?:19|20)\d\d)-?(\d\d)", 1, 2, 0),
     (r"(\d\d?)-((?:19|20)\d\d)", 2, 1, 0),
     (r"((?:19|20)\d\d)(\d\d)(\d\d)", 1, 2, 3),
 )
@@ -32,9 +33,12 @@ _EITHER_WAY = r"(\d\d?)-(\d\d?)-(\d{4}|\d\d)"
 
 def month_in(name: str) -> tuple[int, int] | None:
     """The year, or 0, and the month of a name such as `sales_march_2024.xlsx`."""
-    month = re.search(rf"(?<![a-z]){_MONTH}(?![a-z])", name.lower())
+    month = re.search(rf"(?<![a-z]){_MONTH}(?![a-z])(?:\D?(\d\d)(?!\d))?", name.lower())
     year = re.search(r"(?<!\d)(19|20)\d\d(?!\d)", name)
-    return (int(year[0]) if year else 0, _MONTHS.index(month[0][:3])) if month else None
+    if month:
+        return int(year[0]) if year else int(month[2] or 0), _MONTHS.index(month[1][:3])
+    numbered = re.fullmatch(r"\D*(0?[1-9]|1[0-2])\D((?:19|20)\d\d)\D*", name)
+    return (int(numbered[2]), int(numbered[1])) if numbered else None
 
 
 def numbers(cells: pl.Series, decimal: str) -> pl.Series:
@@ -81,7 +85,8 @@ def days(cells: pl.Series, order: str) -> pl.Series:
         day=pl.coalesce(text.str.extract(with_clock, 1), text).str.replace_all(r"[-/., ]+", "-"),
         clock=text.str.extract(with_clock, 2).fill_null("0:00"),
     )
-    either = (_EITHER_WAY, 3, 2, 1) if order == "day-first" else (_EITHER_WAY, 3, 1, 2)
+    groups = {"day-first": (3, 2, 1), "month-first": (3, 1, 2), "year-first": (1, 2, 3)}
+    either = (_EITHER_WAY, *groups[order])
     calendar = parts.select(pl.col("day").unique())
     calendar = calendar.with_columns(
         date=pl.coalesce(_date(*each) for each in (*_PLAIN_DATES, either))

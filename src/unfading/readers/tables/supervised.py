@@ -52,54 +52,61 @@ class Examples:
     types: dict[str, ColumnType]
     cells: dict[str, Cells]
     warnings: list[str]
+    verbatim: list[str]  # the columns of text in which 250.0 is not 250
 
 
 def read_examples(
     table: Table,
     settings: ColumnSettings,
     *,
-    has_hierarchy: bool = False,
+    kind: str | None = None,
     task: str | None = None,
     types: dict[str, ColumnType] | None = None,
+    verbatim: list[str] | None = None,
 ) -> Examples:
-    """`task` is the column of tasks. `types` fixes the inputs, as a saved model does."""
-    if has_hierarchy and settings.kind == "regression":
-        raise InputError(
-            "A hierarchy needs a target of classes, so it cannot go with --kind regression."
-        )
-    kind = "classification" if has_hierarchy else settings.kind
-    targets = _read_targets(table, settings.target, kind)
-    types = types or _input_types(table, settings, targets.columns, task)
-    warnings = [warning for sheet in table.sheets for warning in sheet.warnings]
-    return Examples(targets, types, table.cells(types), warnings + targets.warnings)
-
-
-def _read_targets(table: Table, names: Sequence[str], kind: str | None) -> Targets:
-    if not names:
+    """`task` is the column of tasks. `types` and `verbatim` are fixed by a saved model."""
+    if not settings.target:
         raise InputError(
             f"Name the column to predict with --target. Columns: {some_of(table.names, 30)}."
         )
-    columns = named_columns(table, names)
+    columns = named_columns(table, settings.target)
+    table.leave_out_totals(columns[0])
+    types = types or _input_types(table, settings, columns, task)
+    table.in_use = [*columns, *types, *filter(None, [task])]
+    if verbatim is None:
+        is_classes = kind == "classification" or table.type_of(columns[0]) == "text"
+        texts = [name for name in types if types[name] == "text"] + columns[:is_classes]
+        verbatim = [name for name in texts if not table.is_numeric(name)]
+    targets, cells = _read_targets(table, columns, kind, verbatim), table.cells(types, verbatim)
+    warnings = [warning for sheet in table.sheets for warning in sheet.warnings]
+    return Examples(targets, types, cells, warnings + table.warnings + targets.warnings, verbatim)
+
+
+def maybe_classes(y: Array, remedy: str) -> list[str]:
+    """A warning if numeric targets look like the numbers of classes."""
+    values = np.unique(y[:9999])
+    if y.shape[1] > 1 or len(values) > min(len(y) / 10, 100) or (values % 1).any():
+        return []
+    seen = "0 or 1" if set(values) == {0, 1} else f"{len(values)} whole numbers"
+    return [f"The target is only {seen}. To score it as classes, add {remedy}."]
+
+
+def _read_targets(
+    table: Table, columns: list[str], kind: str | None, verbatim: list[str]
+) -> Targets:
     is_text = any(table.type_of(column) == "text" for column in columns)
     classes, warnings = None, []
     if kind == "classification" or (kind is None and is_text):
         if len(columns) > 1:
             raise InputError("Several targets must all be numbers.")
-        cells = table.texts(columns[0], keep=("none",))
+        cells = table.texts(columns[0], ("none",), columns[0] in verbatim)
         classes = cells.drop_nulls().unique().sort().to_list()
         y = cells.cast(pl.Enum(classes)).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
         has_target = y >= 0
     else:
         y = np.column_stack([table.values(column) for column in columns])
         has_target = ~np.isnan(y).any(axis=1)
-        if (
-            kind is None
-            and has_target.sum() > 20
-            and set(np.unique(y[has_target][:9999])) == {0, 1}
-        ):
-            warnings.append(
-                "The target is only 0 or 1. To score it as classes, add --kind classification."
-            )
+        warnings += [] if kind else maybe_classes(y[has_target], "--kind classification")
     if not has_target.any():
         raise InputError(f"No row of {table.sheets[0].name} has a value for {some_of(columns)}.")
     if dropped := int((~has_target).sum()):
