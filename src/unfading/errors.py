@@ -1,7 +1,9 @@
 """The errors a user can cause."""
 
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 
 
 class UnfadingError(Exception):
@@ -25,6 +27,13 @@ def unknown_name(kind: str, name: str, valid: Iterable[str], where: str = "") ->
     if nearest:
         message += f" Did you mean '{by_lower_case[nearest[0]]}'?"
     return InputError(f"{message} Valid: {some_of(names, 30)}." if names else message)
+
+
+def describe_crash(error: BaseException) -> str:
+    """One line for an error in a user's code, with the last place outside the libraries."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
+    return f"{type(error).__name__}: {error} ({Path(own[-1].filename).name}, line {own[-1].lineno})"
 
 
 def some_of(names: Iterable[object], most: int = 5) -> str:

@@ -303,8 +303,8 @@ def test_a_failed_write_leaves_the_last_checkpoint_whole(monkeypatch):
             on_progress=on_progress,
         )
 
-    def fill_the_disk(arrays, path):
-        path.write_bytes(b"half")
+    def fill_the_disk(path, content):
+        path.write_text("half")
         raise OSError(28, "No space left on device")
 
     with pytest.raises(KeyboardInterrupt):
@@ -314,7 +314,7 @@ def test_a_failed_write_leaves_the_last_checkpoint_whole(monkeypatch):
         pytest.warns(UserWarning, match="No space"),
         pytest.raises(KeyboardInterrupt),
     ):
-        patch.setattr("unfading.store.state_file.save_file", fill_the_disk)
+        patch.setattr("pathlib.Path.write_bytes", fill_the_disk)
         run(stop_at(3))
     tasks = []
     assert (

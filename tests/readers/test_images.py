@@ -135,7 +135,20 @@ def test_a_download_shows_progress_and_is_kept(served):
     assert len(cifar.read_cifar(None, CLASSES).x) == 200
 
 
+def test_a_download_is_tried_again_and_a_status_is_named(served, cli, monkeypatch):
+    answer, failures = SimpleHTTPRequestHandler.do_GET, [503] * 4
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    monkeypatch.setattr(
+        SimpleHTTPRequestHandler,
+        "do_GET",
+        lambda self: self.send_error(failures.pop()) if failures else answer(self),
+    )
+    assert cli("describe iirc-cifar").is_refusal("HTTP status 503") and len(failures) == 1
+    assert len(cifar.read_cifar(None, CLASSES).x) == 200
+
+
 def test_a_bad_or_impossible_download_leaves_nothing(served, cli, monkeypatch, tmp_path):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
     served.write_bytes(b"something else")
     assert cli("describe iirc-cifar").is_refusal("checksum")
     with socket.socket() as deaf:

@@ -1,9 +1,9 @@
-import os
 import signal
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -90,28 +90,34 @@ def is_alive(process):
         return False
 
 
-def test_a_cluster_that_loses_a_worker_gives_the_local_results(study, monkeypatch, tmp_path):
-    from distributed import Client, LocalCluster
+def test_a_cluster_that_loses_worker_after_worker_gives_the_local_results(
+    study, monkeypatch, tmp_path
+):
+    from distributed import LocalCluster
 
     # The workers start elsewhere, so the learner's relative path means nothing to them.
     (tmp_path / "elsewhere").mkdir()
     monkeypatch.chdir(tmp_path / "elsewhere")
     options = {"host": "127.0.0.1", "dashboard_address": None, "resources": {"GPU": 1}}
-    with LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as cluster:
-        with Client(cluster) as client:
-            victim = min(client.run(os.getpid).values())
+    with LocalCluster(n_workers=1, threads_per_worker=1, processes=True, **options) as cluster:
         monkeypatch.chdir(study.parent)
 
-        def kill_midway():
-            wait_until(lambda: len(stored("far")) >= 3)
-            psutil.Process(victim).kill()
+        def kill_in_turn():
+            """Five times, where Dask gives up on a run after four. Nannies start new workers."""
+            for finished in range(1, 10, 2):
+                wait_until(lambda finished=finished: len(stored("far")) >= finished)
+                wait_until(lambda: (pid := cluster.workers[0].pid) and pid not in killed)
+                killed.append(cluster.workers[0].pid)
+                psutil.Process(killed[-1]).kill()
 
-        killer = threading.Thread(target=kill_midway)
+        killed = []
+
+        killer = threading.Thread(target=kill_in_turn)
         killer.start()
         study.write_text("gpus_per_run = 1\n" + study.read_text())
         far = unfading.run_study("s.toml", "far", cluster=cluster.scheduler_address)
         killer.join()
-    assert {run.status for run in far.runs} == {"ok"}
+    assert {run.status for run in far.runs} == {"ok"} and len(killed) == 5
     assert outcomes(far) == outcomes(unfading.run_study("s.toml", jobs=2))
 
 
@@ -140,6 +146,7 @@ def test_test_rows_cannot_change_the_tuned_choice():
     searches = results[0].about["tuning"]
     assert searches == results[1].about["tuning"]
     assert results[0].runs[0].matrix != results[1].runs[0].matrix
+    assert searches[0]["optuna"] == version("optuna")
     assert [len(search["trials"]) for search in searches] == [10, 10]
     best = max(searches[0]["trials"], key=lambda trial: trial["score"])
     assert results[0].runs[0].method_settings["lr"] == best["settings"]["lr"]
@@ -232,3 +239,16 @@ def test_five_seeds_on_one_table_parse_it_once(study, cli, monkeypatch):
     assert len({run["provenance"]["data"] for run in first}) == 5 and len(parsed) == 1
     Path("study/t.csv").write_text(Path("study/t.csv").read_text().replace(",4\n", ",9\n"))
     assert cli(command).json["runs"][-1]["matrix"] != first[-1]["matrix"] and len(parsed) == 2
+
+
+def test_a_worker_that_grows_is_not_called_a_leak(recwarn):
+    Path("big.py").write_text(
+        "import time, numpy as np, unfading\nKEPT = []\n"
+        "class Big(unfading.Learner):\n"
+        "    def learn(self, lesson):\n"
+        "        KEPT.append(np.ones(45_000_000 * (self.seed == 1))), time.sleep(self.seed == 1)\n"
+        "    def predict(self, x): return np.full(len(x), len(KEPT))\n"
+    )
+    runs = unfading.run("ten-part", ["big.py::Big"], "0-2", settings={"tasks": 1}).runs
+    assert [run.status for run in runs] == ["ok"] * 3
+    assert not [each for each in recwarn if "leak" in str(each.message)]

@@ -2,14 +2,14 @@
 
 import json
 import sys
-from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from unfading.cli import options
+from unfading.cli.users_code import running
 from unfading.errors import InputError
 
 if TYPE_CHECKING:
@@ -63,10 +63,10 @@ def learn(
     from unfading.models import updating
     from unfading.report.terminal import say
 
-    settings = options.data_settings(context.params, sets)
+    settings = _own_settings(context, sets)
     if no_holdout:
         settings["test_share"] = 0
-    with redirect_stdout(sys.stderr):
+    with running(method):
         update = updating.learn(model, source, method, max_drop=max_drop, **settings)
     if as_json:
         print(json.dumps({"format": 1, **vars(update)}, allow_nan=False))
@@ -77,6 +77,13 @@ def learn(
         say(f"Warning: {warning}", error=True, style="yellow")
     if update.status == "refused":
         raise typer.Exit(3)
+
+
+def _own_settings(context: typer.Context, sets: list[str] | None) -> dict[str, Any]:
+    settings = options.data_settings(context.params, sets)
+    if "data" in settings:
+        raise InputError("The data is the command's second argument, not a setting.")
+    return settings
 
 
 def _show_update(update: "Update") -> None:
@@ -132,10 +139,8 @@ def predict(
             raise InputError(f"Predictions are written as CSV, so {out} would be misnamed.")
         if Path(out).resolve() == Path(source).resolve():
             raise InputError(f"--out would overwrite the input, {source}. Choose another name.")
-    with redirect_stdout(sys.stderr):
-        rows = predicting.predict(
-            model, source, method, std=std, **options.data_settings(context.params, sets)
-        )
+    with running(method):
+        rows = predicting.predict(model, source, method, std=std, **_own_settings(context, sets))
     if out:
         write_text(Path(out).expanduser(), _as_csv(rows))
     else:

@@ -84,6 +84,8 @@ def data_settings(
         for key, value in settings.items()
     }
     for key, value in (pair for text in sets or () for pair in parse_settings(text).items()):
+        if key in flags and key in ("model", "method", "max_drop", "std", "stream", "source"):
+            raise InputError(f"'{key}' is no setting of the data. See --help for its own flag.")
         if key in settings:
             raise InputError(f"The setting '{key}' is given twice.")
         settings[key] = value

@@ -255,6 +255,7 @@ def score(
         settings["stream"] = choice.build(seed)
     elif seeds or data:
         raise InputError("--seeds and --data describe a stream, so they need --stream.")
+    ScoreSettings.checked({key: settings[key] for key in settings.keys() - {"stream"}}, "score")
     scores = score_predictions(file, **settings)
     if stream:
         scores["stream_label"] = choice.label(settings["stream"])

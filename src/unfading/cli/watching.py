@@ -4,11 +4,12 @@ import shlex
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from unfading.cli.users_code import printing_to_stderr
 from unfading.core.text import count, printable
 from unfading.result import Result
 from unfading.runtime.devices import pick_device
@@ -98,5 +99,5 @@ def watching(is_local: bool = True) -> Iterator[ProgressWatcher]:
     animates = sys.stderr.isatty()
     with Progress(*columns, console=console, transient=True, disable=not animates) as bar:
         watcher = ProgressWatcher(bar if animates else None, is_local)
-        with redirect_stdout(sys.stderr), listening(watcher.show):
+        with printing_to_stderr(), listening(watcher.show):
             yield watcher

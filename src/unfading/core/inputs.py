@@ -47,16 +47,13 @@ class ImageFiles:
 
     def open(self, row: int) -> "Image":
         """One image as RGB, whatever its mode and whatever its name claims."""
-        from PIL import Image, ImageOps
+        from PIL import Image
 
         path = self.paths[row]
         try:
             with Image.open(path) as image:
                 check_limit("pixels in one image", image.width * image.height, path)
-                if image.mode.startswith("I;16"):  # convert() would clip these to white
-                    return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)).convert("RGB")
-                upright = image if self.as_reference else ImageOps.exif_transpose(image)
-                return upright.convert("RGB")
+                return image.convert("RGB") if self.as_reference else _as_seen(image, path)
         except InputError:
             raise
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
@@ -70,6 +67,21 @@ class ImageFiles:
             stats = [(file.parts[-2:], file.stat()) for file in files]
             digests.append(fingerprint([(name, s.st_size, s.st_mtime_ns) for name, s in stats]))
         return fingerprint(digests, self.size)
+
+
+def _as_seen(image: "Image", path: str) -> "Image":
+    """Upright, in 8 bits, and on grey, which shows both black and white drawings."""
+    from PIL import Image, ImageOps
+
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):  # convert() would clip these to white
+        values = np.asarray(image)
+        if image.mode == "F" or values.min() < 0 or values.max() >= 2**16:
+            raise InputError(f"{path} has 32-bit pixels of unknown range. Save it in 8 or 16 bits.")
+        image = Image.fromarray((values >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
+    return image.convert("RGB")
 
 
 Inputs = NDArray[Any] | ImageFiles

@@ -1,5 +1,9 @@
 """Sizes past which an input is refused at once, rather than after an hour or a crash."""
 
+import os
+from functools import cache
+from pathlib import Path
+
 import psutil
 
 from unfading.errors import InputError
@@ -13,6 +17,10 @@ LIMITS = {
     "levels in a hierarchy": 32,
     "runs in a study": 1_000_000,
 }
+CONTAINER_FILES = (
+    Path("/sys/fs/cgroup/memory.max"),
+    Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
+)
 
 
 def check_limit(name: str, count: int, where: str, advice: str = "") -> None:
@@ -22,8 +30,19 @@ def check_limit(name: str, count: int, where: str, advice: str = "") -> None:
         )
 
 
+def memory_limit() -> int:
+    """The machine's memory, or a container's share of it."""
+    return min([int(psutil.virtual_memory().total), *_container_limits()])
+
+
+@cache
+def _container_limits() -> list[int]:
+    texts = [path.read_text().strip() for path in CONTAINER_FILES if os.access(path, os.R_OK)]
+    return [int(text) for text in texts if text.isdigit()]
+
+
 def check_memory(needed_bytes: float, what: str) -> None:
-    installed = psutil.virtual_memory().total
+    installed = memory_limit()
     if needed_bytes > installed:
         raise InputError(
             f"{what} needs about {needed_bytes / 1e9:,.1f} GB, over the limit of this "

@@ -195,7 +195,10 @@ def _keep(array: NDArray[Any], name: str, arrays: dict[str, NDArray[Any]]) -> st
 
 
 def unpack(state: State) -> Any:
-    return _decode(state.values, state.arrays)
+    try:
+        return _decode(state.values, state.arrays)
+    except KeyError as error:  # the checksum covers the arrays, but not their names
+        raise InputError(f"The stored file is damaged: it lacks the array {error}.") from None
 
 
 def _decode(value: Any, arrays: dict[str, NDArray[Any]]) -> Any:

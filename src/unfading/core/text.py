@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+import zlib
 from collections.abc import Iterable
 
 from unfading.errors import some_of
@@ -55,7 +56,12 @@ def markdown_text(text: str) -> str:
 
 
 def file_name(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9.=]+", "-", text).strip("-.")[:60] or "unnamed"
+    """Letters of any script are kept. A name that loses others, or its end, gains a checksum."""
+    text = unicodedata.normalize("NFC", text)
+    whole = re.sub(r"(?:[^\w.=]|_)+", "-", text).strip("-.")
+    name = whole[:60].encode()[:120].decode(errors="ignore")
+    is_lossy = name != whole or not re.sub(r"\w", "", text).isascii()
+    return (name or "unnamed") + f"-{zlib.crc32(text.encode(errors='replace')):08x}" * is_lossy
 
 
 def natural_key(text: str) -> list[str | int]:

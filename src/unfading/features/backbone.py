@@ -1,6 +1,7 @@
 """Fixed features of images, computed once and cached."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,8 +9,9 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save
 
+from unfading.core.hashing import fingerprint
 from unfading.core.inputs import ImageFiles, Inputs, inputs_fingerprint
 from unfading.core.limits import check_memory
 from unfading.runtime.devices import computing_in
@@ -26,13 +28,15 @@ CHUNK_ROWS = 500
 class Backbone:
     name: str
     precision: str
+    lacks_pooler = False
+    pooling = ""  # keeps cached features apart, where one model can be pooled in two ways
     identity: str  # a fingerprint of all that decides the features, a dash, and the precision
 
     def compute(self, images: Inputs) -> NDArray[np.float32]:
         raise NotImplementedError
 
     def features(self, images: Inputs) -> NDArray[np.float32]:
-        folder = writable_folder(cache_folder("features", self.identity))
+        folder = writable_folder(cache_folder("features", self.identity + self.pooling))
         features = np.zeros((0, 0), np.float32)
         for start in range(0, len(images), CHUNK_ROWS):
             chunk = self._chunk(images, start, folder)
@@ -49,14 +53,16 @@ class Backbone:
         unrotated = "-unrotated" * (isinstance(chunk, ImageFiles) and chunk.as_reference)
         path = folder / f"{inputs_fingerprint(chunk)}{unrotated}.safetensors"
         with FileLock(path.with_suffix(".lock")):
-            try:
-                return load_file(path)["features"]
-            except (FileNotFoundError, SafetensorError):
-                chore(what, start, len(images))
+            with suppress(FileNotFoundError, SafetensorError, KeyError, ValueError, TypeError):
+                stored = load_file(path)
+                if stored["checksum"].tobytes().decode() == fingerprint(stored["features"]):
+                    return stored["features"]
+            chore(what, start, len(images))
             with computing_in(self.precision):
                 features = self.compute(chunk)
+            checksum = np.frombuffer(fingerprint(features).encode(), np.uint8)
             with replacing(path) as temporary:
-                save_file({"features": features}, temporary)
+                temporary.write_bytes(save({"features": features, "checksum": checksum}))
         chore(what, start + len(chunk), len(images))
         return features
 

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 
 from unfading.core.hashing import fingerprint
 from unfading.core.inputs import Inputs
-from unfading.errors import InputError
+from unfading.errors import InputError, some_of
 from unfading.features.backbone import Backbone, pictures_in
 from unfading.runtime.devices import Precision, pick_device, pick_precision
 
@@ -24,20 +24,36 @@ _PREPROCESSING = (
 class Pretrained(Backbone):
     """A Hugging Face vision model, by name or from a local folder."""
 
-    def __init__(self, name: str, image_size: int | None, device: str, precision: Precision):
+    def __init__(
+        self,
+        name: str,
+        image_size: int | None,
+        device: str,
+        precision: Precision,
+        first_token: bool = False,
+    ):
+        """`first_token` takes any model's first token for a class token, as format 1 did."""
         import torch
 
         self.name = name
         self.device = pick_device(device)
         self.precision = pick_precision(precision, self.device)
-        self.model, self.processor = _load(name, image_size)
+        self.model, self.processor, missing = _load(name, image_size)
+        self.lacks_pooler = bool(missing)
         weights = [
             fingerprint(key, value.reshape(-1).contiguous().view(torch.uint8).numpy())
             for key, value in sorted(self.model.state_dict().items())
+            if key not in missing
         ]
         settings = json.loads(self.processor.to_json_string())
         content = fingerprint(weights, {key: settings.get(key) for key in _PREPROCESSING})
+        embeddings = getattr(self.model, "embeddings", None)
+        self.has_class_token = first_token or hasattr(embeddings, "cls_token")
+        self.first_patch = 1 + getattr(self.model.config, "num_register_tokens", 0)
+        is_distilled = hasattr(embeddings, "distillation_token") and not first_token
+        self.first_patch += is_distilled
         self.identity = f"{content}-{self.precision}"
+        self.pooling = f"-{self.first_patch * self.has_class_token}"
         self.model.to(self.device, memory_format=torch.channels_last)  # faster for convolutions
         # Vision transformers with fixed position tables must stretch them to another size.
         stretches = image_size and "interpolate_pos_encoding" in _arguments(self.model.forward)
@@ -54,27 +70,30 @@ class Pretrained(Backbone):
             pixels = self.processor(pictures, return_tensors="pt")["pixel_values"]
             with torch.inference_mode(), torch.autocast(self.device.type, torch.bfloat16, reduced):
                 hidden = self.model(pixel_values=pixels.to(self.device), **self.options)
-                batches.append(self._pool(hidden.last_hidden_state.float()).cpu().numpy())
+                batches.append(self._pool(hidden).float().cpu().numpy())
         features = np.concatenate(batches)
         if not np.isfinite(features).all():
             raise InputError(f"The backbone {self.name} gave features that are not finite.")
         return features
 
-    def _pool(self, hidden: Any) -> Any:
-        """A feature map's mean, or a transformer's class token beside its mean patch token."""
+    def _pool(self, output: Any) -> Any:
+        """A feature map's mean, a class token beside the mean patch, or the model's own pooling."""
         import torch
 
+        hidden = output.last_hidden_state.float()
         if hidden.ndim == 4:
             return hidden.mean(dim=(2, 3))
-        first_patch = 1 + getattr(self.model.config, "num_register_tokens", 0)
-        return torch.cat([hidden[:, 0], hidden[:, first_patch:].mean(dim=1)], dim=1)
+        if self.has_class_token:
+            return torch.cat([hidden[:, 0], hidden[:, self.first_patch :].mean(dim=1)], dim=1)
+        pooled = None if self.lacks_pooler else getattr(output, "pooler_output", None)
+        return hidden.mean(dim=1) if pooled is None else pooled.flatten(1)
 
 
 def _arguments(function: Callable[..., Any]) -> list[str]:
     return list(inspect.signature(function).parameters)
 
 
-def _load(name: str, image_size: int | None) -> tuple[Any, Any]:
+def _load(name: str, image_size: int | None) -> tuple[Any, Any, set[str]]:
     import torch
 
     try:
@@ -87,13 +106,30 @@ def _load(name: str, image_size: int | None) -> tuple[Any, Any]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        if config.model_type == "timm_wrapper":
+            raise ValueError(
+                "it is a timm model. Choose a transformers one, such as microsoft/resnet-50"
+            )
+        if hasattr(config, "mask_ratio"):  # a masked autoencoder would hide most of each image
+            config.mask_ratio = 0.0
         processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-        model = transformers.AutoModel.from_pretrained(
-            name, dtype=torch.float32, trust_remote_code=False
+        model, loading = transformers.AutoModel.from_pretrained(
+            name,
+            config=config,
+            dtype=torch.float32,
+            trust_remote_code=False,
+            output_loading_info=True,
         )
-    except (OSError, ValueError, SafetensorError) as error:
+    except (OSError, ValueError, ImportError, RuntimeError, SafetensorError) as error:
         reason = str(error).strip().splitlines()[0]
         raise InputError(f"Cannot load the backbone '{name}': {reason}") from None
+    missing = set(loading["missing_keys"])
+    if needed := sorted(key for key in missing if not key.startswith("pooler.")):
+        raise InputError(f"The backbone '{name}' lacks the weights {some_of(needed, 3)}.")
+    model = getattr(model, "vision_model", model)  # CLIP and its like have a text tower too
+    if "pixel_values" not in _arguments(model.forward):
+        raise InputError(f"The backbone '{name}' is no model of images.")
     if image_size:
         # Left alone, a processor's own crop would undo the new size.
         settings = json.loads(processor.to_json_string())
@@ -105,4 +141,4 @@ def _load(name: str, image_size: int | None) -> tuple[Any, Any]:
         if settings.get("crop_pct"):
             settings["crop_pct"] = 1.0
         processor = type(processor).from_dict(settings)
-    return model.eval(), processor
+    return model.eval(), processor, missing

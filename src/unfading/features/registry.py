@@ -17,11 +17,15 @@ def is_patches(name: str | None) -> bool:
 
 @lru_cache(maxsize=1)
 def load_backbone(
-    name: str, image_size: int | None = None, device: str = "auto", precision: Precision = "auto"
+    name: str,
+    image_size: int | None = None,
+    device: str = "auto",
+    precision: Precision = "auto",
+    first_token: bool = False,
 ) -> Backbone:
     """`patches`, `patches:mirror=false`, or a Hugging Face model's name or folder."""
     if not is_patches(name):
-        return Pretrained(name, image_size, device, precision)
+        return Pretrained(name, image_size, device, precision, first_token)
     from unfading.features.patches import Patches
 
     return Patches(image_size, device, precision, **parse_settings(name.partition(":")[2]))

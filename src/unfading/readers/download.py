@@ -8,6 +8,8 @@ from unfading.errors import InputError
 from unfading.runtime.files import cache_folder, writable_folder
 from unfading.runtime.progress import chore
 
+RETRIES = 2
+
 
 class _Bar:
     """The part of tqdm's interface that pooch calls."""
@@ -39,9 +41,13 @@ def download(url: str, checksum: str, folder_name: str) -> Path:
     advice = f"Fetch {url} yourself, and put it in {folder} or give its path with --data."
     try:
         with FileLock(folder.with_suffix(".lock")):
-            return Path(pooch.retrieve(url, checksum, name, folder, downloader=fetch))
+            store = pooch.create(
+                folder, "", registry={name: checksum}, urls={name: url}, retry_if_failed=RETRIES
+            )
+            return Path(store.fetch(name, downloader=fetch))
     except OSError as error:
-        reason = error.strerror or type(error).__name__
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        reason = f"HTTP status {status}" if status else error.strerror or type(error).__name__
         raise InputError(f"Cannot download {name} ({reason}). {advice}") from None
     except ValueError:
         raise InputError(f"The download of {name} has the wrong checksum. {advice}") from None

@@ -23,11 +23,12 @@ class Checkpoint:
 
     def __init__(self, folder: str | Path, every: float = 30.0, resume: bool = True) -> None:
         self.folder, self.every, self.resume = Path(folder).expanduser(), every, resume
+        self.unwritten: State | None = None
 
     def open(self, identity: str, learner: Learner) -> State | None:
         name = fingerprint(identity, users_code(learner))
         self.path = writable_folder(self.folder) / f"{name}.safetensors"
-        self.unwritten: State | None = None
+        self.unwritten = None
         self.written_at = time.monotonic()
         self.warnings: list[str] = []
         if not (self.resume and self.path.is_file()):
@@ -36,7 +37,7 @@ class Checkpoint:
             state, about = read_state(self.path)
         except InputError as error:
             raise InputError(f"{error} Delete it to start this run again.") from None
-        if about["code"] != own_code():
+        if about.get("code") != own_code():
             self.warnings.append(
                 "Resumed from a checkpoint that another release of Unfading wrote."
             )

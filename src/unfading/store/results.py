@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from unfading.core.hashing import fingerprint
 from unfading.errors import InputError
 from unfading.result import Result, Results, check_format
 from unfading.runtime.files import writable_folder, write_text
@@ -20,19 +21,24 @@ class RunStore:
     def get(self, key: str) -> Result | None:
         """A run that is missing or damaged is simply made again."""
         try:
-            return _read(self.runs / f"{key}.json").runs[0]
+            stored = _read(self.runs / f"{key}.json")
+            return stored.runs[0] if "checksum" in stored.about else None
         except InputError:
             return None
 
     def put(self, key: str, result: Result) -> None:
-        write_text(self.runs / f"{key}.json", Results([result]).to_json())
+        write_text(
+            self.runs / f"{key}.json",
+            Results([result], {"checksum": _checksum([result.to_dict()])}).to_json(),
+        )
 
 
 def save_results(results: Results | Sequence[Result], folder: str | Path) -> Path:
     """Write `folder`/results.json, which `unfading report` reads."""
     results = results if isinstance(results, Results) else Results(list(results))
     path = writable_folder(folder) / RESULTS
-    write_text(path, results.to_json() + "\n")
+    about = {key: value for key, value in results.about.items() if key != "checksum"}
+    write_text(path, Results(results.runs, about).to_json() + "\n")
     return path
 
 
@@ -85,6 +91,8 @@ def _read(path: Path) -> Results:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not JSON: {error}.") from None
     check_format(stored, path)
+    if "checksum" in stored and stored["checksum"] != _checksum(stored.get("runs")):
+        raise InputError(f"{path} is damaged: it does not match its checksum. Run it again.")
     if "runs" not in stored and "metrics" in stored:
         return Results([scores_as_run(stored, path.stem)])
     try:
@@ -94,6 +102,10 @@ def _read(path: Path) -> Results:
     if not runs:
         raise InputError(f"{path} holds no runs that Unfading can read.")
     return Results(runs, {key: stored[key] for key in stored if key not in ("format", "runs")})
+
+
+def _checksum(runs: Any) -> str:
+    return fingerprint(json.dumps(runs))
 
 
 def scores_as_run(scores: dict[str, Any], name: str) -> Result:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save
 
 from unfading.core.state import State
 from unfading.errors import InputError
@@ -23,10 +23,10 @@ def write_state(path: Path, state: State, **about: Any) -> None:
     content = {"format": FORMAT, "about": about, "values": state.values}
     text = json.dumps(content | {"checksum": state.fingerprint()}, allow_nan=False)
     with replacing(path) as temporary:
-        try:
-            save_file(state.arrays | {JSON_NAME: np.frombuffer(text.encode(), np.uint8)}, temporary)
-        except SafetensorError as error:
-            raise OSError(None, str(error), str(path)) from None
+        # save_file would ignore the umask, and leave files of its own after a kill.
+        temporary.write_bytes(
+            save(state.arrays | {JSON_NAME: np.frombuffer(text.encode(), np.uint8)})
+        )
 
 
 def read_state(path: Path) -> tuple[State, dict[str, Any]]:
@@ -37,6 +37,6 @@ def read_state(path: Path) -> tuple[State, dict[str, Any]]:
         raise InputError(f"{path} is damaged, or was not written by Unfading ({error}).") from None
     check_format(content, path, FORMAT)
     state = State(arrays, content.get("values"))
-    if state.fingerprint() != content.get("checksum"):
+    if state.fingerprint() != content.get("checksum") or "about" not in content:
         raise InputError(f"{path} is damaged: its content does not match its checksum.")
     return state, content["about"]

@@ -4,12 +4,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from unfading.core.inputs import ImageFiles
 from unfading.core.settings import checked_seed
 from unfading.errors import InputError
 from unfading.readers.hierarchies import read_hierarchy
-from unfading.readers.images.folders import ImageSet, class_folders, split_folders
+from unfading.readers.images.folders import ImageSet, class_folders, left_out, split_folders
 from unfading.streams.assembly import RefinementSettings, class_warnings, refinement_tasks
 from unfading.streams.image_inputs import ImageSettings, image_inputs
+from unfading.streams.leaks import with_leak_warning
 from unfading.streams.stream import Stream
 
 
@@ -40,13 +42,16 @@ def open_images(folder: str | Path, /, **settings: Any) -> Callable[[int], Strea
         )
     images = ImageSet.of_files(train, test, str(root))
     hierarchy = None if chosen.hierarchy is None else read_hierarchy(chosen.hierarchy)
+    assert isinstance(images.x, ImageFiles)
+    warnings = class_warnings(hierarchy, list(train)) + chosen.unused(False, bool(test))
+    warnings += left_out(filter(None, (root, chosen.test)), images.x.paths)
 
     def stream(seed: int) -> Stream:
         y, tasks, labels = refinement_tasks(
             images.train, images.test or None, hierarchy, chosen, checked_seed(seed), len(images.x)
         )
         x, inputs_id = image_inputs(images, chosen, 32)
-        return Stream(
+        built = Stream(
             root.absolute().name,
             x,
             y,
@@ -59,7 +64,8 @@ def open_images(folder: str | Path, /, **settings: Any) -> Callable[[int], Strea
             inputs_id=inputs_id,
             row_names=images.row_names,
             notes={"source": images.source, "images": len(images.x)},
-            warnings=tuple(class_warnings(hierarchy, list(train))),
+            warnings=tuple(warnings),
         )
+        return with_leak_warning(built, images.x)
 
     return stream

@@ -1,8 +1,10 @@
 """Runs on any `concurrent.futures` executor, and on a Dask cluster."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor, as_completed
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, wait
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -29,30 +31,33 @@ class ExecutorWorkers:
         self.executor = executor
 
     def run(self, jobs: Sequence[Job], on_progress: JobProgress) -> Iterator[tuple[Job, Result]]:
-        read = cache(source_files)
-        futures = {
-            self.submit(
-                job, {name: read(name) for name in job.references() if ".py::" in name}
-            ): job
-            for job in jobs
-        }
+        read, waiting = cache(source_files), deque(jobs)
+        running: dict[Any, Job] = {}
         try:
-            for future in self.as_completed(futures):
-                job = futures.pop(future)
-                try:
-                    result = future.result()
-                except Exception as error:
-                    result = job.failed(f"Its worker failed: {type(error).__name__}: {error}")
-                yield job, result
+            while waiting or running:
+                for _ in range(min(len(waiting), self.capacity() - len(running))):
+                    job = waiting.popleft()
+                    files = {name: read(name) for name in job.references() if ".py::" in name}
+                    running[self.submit(job, files)] = job
+                for future in self.finished(list(running)):
+                    job = running.pop(future)
+                    try:
+                        result = future.result()
+                    except Exception as error:
+                        result = job.failed(f"Its worker failed: {type(error).__name__}: {error}")
+                    yield job, result
         finally:
-            for future in futures:
+            for future in running:
                 future.cancel()
+
+    def capacity(self) -> int:
+        return 1000
 
     def submit(self, job: Job, files: Files) -> Any:
         return self.executor.submit(run_far_away, job, files, own_code())
 
-    def as_completed(self, futures: dict[Any, Job]) -> Iterator[Any]:
-        return as_completed(list(futures))
+    def finished(self, futures: list[Any]) -> Iterable[Any]:
+        return wait(futures, return_when=FIRST_COMPLETED).done
 
     def close(self) -> None:
         pass
@@ -89,10 +94,16 @@ class DaskWorkers(ExecutorWorkers):
         arguments = (job, files, own_code())
         return self.client.submit(run_far_away, *arguments, resources=self.resources, pure=False)
 
-    def as_completed(self, futures: dict[Any, Job]) -> Iterator[Any]:
-        from distributed import as_completed as dask_completed
+    def capacity(self) -> int:
+        """One run a worker: Dask counts a worker's death against every run queued on it."""
+        return max(len(self._workers()), 1)
 
-        yield from dask_completed(list(futures), loop=self.client.loop)
+    def finished(self, futures: list[Any]) -> Iterable[Any]:
+        """Returns now and then with none, since the cluster may have grown."""
+        deadline = time.monotonic() + 2
+        while not any(future.done() for future in futures) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return [future for future in futures if future.done()]
 
     def close(self) -> None:
         self.client.close()

@@ -1,7 +1,6 @@
 """One run as something that can be checked, named by its content, and sent to a worker."""
 
 import copy
-import traceback
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -13,7 +12,7 @@ from unfading.contract import Learner, Spec
 from unfading.core.hashing import fingerprint
 from unfading.core.settings import checked_seed, spell
 from unfading.core.text import file_name
-from unfading.errors import InputError, UnfadingError
+from unfading.errors import InputError, UnfadingError, describe_crash
 from unfading.evaluation.evaluate import OnProgress, describe_run, evaluate
 from unfading.evaluation.own_metrics import Metrics, load_metrics
 from unfading.learners.estimator import as_learner
@@ -244,8 +243,5 @@ def run_job(job: Job, on_progress: OnProgress | None = None) -> Result:
     except UnfadingError as error:
         return job.failed(str(error))
     except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
-        where = f"{Path(own[-1].filename).name}, line {own[-1].lineno}"
-        return job.failed(f"{type(error).__name__}: {error} ({where})")
+        return job.failed(describe_crash(error))
     return job.named(result)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Protocol, Self
 
 from unfading.core import text
+from unfading.core.limits import memory_limit
 from unfading.errors import InputError, unknown_name
 from unfading.evaluation.own_metrics import Metrics
 from unfading.result import Result
@@ -148,4 +149,6 @@ def default_workers(job: Job, threads: int) -> int:
 
         count = torch.accelerator.device_count() if job.options.device == "auto" else 1
     each = (12e9 if stream.recipe == "imagenet" else 0.8e9) + 5 * getattr(stream.x, "nbytes", 0)
-    return max(1, min(int(count), int(psutil.virtual_memory().available // each)))
+    return max(
+        1, min(int(count), int(min(psutil.virtual_memory().available, memory_limit()) // each))
+    )

@@ -69,6 +69,7 @@ class Search:
             "stream": self.stream.label(self.stream.build(seeds[0])),
             "seeds": list(seeds),
             "metric": self.study.tuning_metric,
+            "optuna": optuna.__version__,  # its releases propose different trials
             "chosen": best["settings"],
             "trials": trials,
         }

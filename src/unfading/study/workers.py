@@ -29,6 +29,8 @@ class LocalWorkers:
         from loky.backend import get_context
 
         self.environment = dict.fromkeys(THREAD_VARIABLES, str(threads))
+        # A worker keeps its data between runs, which loky would take for a leak.
+        self.environment["LOKY_MAX_MEMORY_LEAK_SIZE"] = "1e15"
         self.messages = get_context().SimpleQueue()
         self.pools: list[Any] = []
 

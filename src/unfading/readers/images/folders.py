@@ -1,6 +1,9 @@
 """Images in one folder a class."""
 
 import os
+import re
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,10 +13,15 @@ import numpy as np
 from unfading.contract import Array
 from unfading.core.inputs import ImageFiles, Inputs, inputs_fingerprint
 from unfading.core.text import canonical, natural_key
-from unfading.errors import InputError
+from unfading.errors import InputError, some_of
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
-TEST_FOLDERS = ("test", "val", "valid", "validation")
+IMAGE_SUFFIXES = (
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".png", ".apng", ".bmp", ".gif", ".tif", ".tiff",
+    ".webp", ".avif", ".ppm", ".pgm", ".pbm", ".pnm", ".tga",
+)  # fmt: skip
+NOTE_SUFFIXES = (".txt", ".md", ".json", ".xml", ".csv", ".db", ".ini")
+TRAIN_FOLDERS = ("train", "training")
+TEST_FOLDERS = ("test", "testing", "val", "valid", "validation", "eval")
 FilesByClass = dict[str, list[str]]
 
 
@@ -85,11 +93,30 @@ def class_folders(folder: Path) -> FilesByClass:
 
 
 def split_folders(folder: Path) -> tuple[Path, Path | None] | None:
-    """The `train` folder and the test folder beside it, in any letter case."""
-    inside = {name.lower(): path for name, path in subfolders(folder).items()}
-    if "train" not in inside:
-        return None
-    return inside["train"], next((inside[name] for name in TEST_FOLDERS if name in inside), None)
+    """The `train` folder and the test folder beside it, in their usual spellings."""
+    inside = {
+        re.sub(r"[_ -]?(set|data)$", "", name.lower()): path
+        for name, path in subfolders(folder).items()
+    }
+    train, test = (
+        next((inside[name] for name in names if name in inside), None)
+        for names in (TRAIN_FOLDERS, TEST_FOLDERS)
+    )
+    return (train, test) if train else None
+
+
+def left_out(roots: Iterable[Path], used: Iterable[str]) -> list[str]:
+    """A warning of the files below `roots` that are neither used nor notes, by folder."""
+    known, counts = set(used), Counter[str]()
+    for root in (root.absolute() for root in roots):
+        for folder, below, names in os.walk(root):
+            below[:] = [name for name in below if not is_hidden(name)]
+            for path in (Path(folder, name) for name in names if not is_hidden(name)):
+                if str(path) not in known and path.suffix.lower() not in NOTE_SUFFIXES:
+                    known.add(str(path))
+                    counts[(path.parent.relative_to(root) / f"*{path.suffix}").as_posix()] += 1
+    listed = some_of(f"{pattern} ({number:,})" for pattern, number in sorted(counts.items()))
+    return [f"Left out, as no images of a class that is used: {listed}."] * bool(counts)
 
 
 def holds_images(folder: Path) -> bool:

@@ -37,7 +37,7 @@ Settings: `{settings}`
 """
 
 
-def write_published(out: str | Path, seeds: Sequence[int], **settings: Any) -> Path:
+def write_published(out: str | Path, seeds: Sequence[int], /, **settings: Any) -> Path:
     chosen = TenPartSettings.checked(settings, "ten-part")
     folder, described = writable_folder(out), spell(chosen.as_json())
     card = folder / "README.md"
