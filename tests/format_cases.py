@@ -77,7 +77,25 @@ def stop_within_the_second_task(task, done):
         raise KeyboardInterrupt
 
 
+def codes(names):
+    return {"code": names * 20, "y": [10 * i + len(name) for i, name in enumerate(names)] * 20}
+
+
+def predicted_for_codes():
+    rows = {"code": ["250.0", "250", "V10", "May", "August", "never"]}
+    return unfading.predict("codes", rows)["prediction"].to_list()
+
+
+def write_codes():
+    """Categories that arrive later, and codes that look like numbers."""
+    unfading.learn("codes", codes(["250.0", "V10", "V20"]), "ridge:features=60", target="y")
+    unfading.learn("codes", codes(["May", "August", "June"]))
+    Path("codes/.lock").unlink(missing_ok=True)
+    Path("codes/expected.json").write_text(json.dumps(predicted_for_codes()))
+
+
 def write_samples():
+    write_codes()
     expected = {}
     for case, method in CASES.items():
         unfading.learn(case, batch(case, 0), method, target="y", **hierarchy(case))

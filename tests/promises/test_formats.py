@@ -97,6 +97,12 @@ def test_every_methods_model_and_checkpoint_go_on_as_in_the_release(every_method
         assert tasks[0] == 1 and curve == approx(expected["curve"], rel=1e-2, abs=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:Column 'code' has categories")
+def test_a_model_keeps_its_encoding_of_categories(every_method):
+    expected = json.loads(Path("codes/expected.json").read_text())
+    assert format_cases.predicted_for_codes() == approx(expected, rel=1e-4)
+
+
 def test_a_newer_format_is_refused_by_name(cli):
     Path("results.json").write_text('{"format": 99, "runs": []}')
     assert cli("report .").is_refusal("format 99", "Upgrade")
