@@ -50,6 +50,13 @@ def test_two_classes_first_then_a_child_a_stranger_and_a_class_that_comes_back()
     assert predict(CORNERS[:5]) == ["bear|polar", "bear", "bus", "lamp", "bus"]
 
 
+@pytest.mark.parametrize(("name", "corner", "links"), [("polar", 0, 1), ("lamp", 3, 0)])
+def test_one_class_first_then_a_child_or_a_stranger(name, corner, links):
+    plan = [(0, "bear", CORNERS[0]), (0, "bear", CORNERS[1]), (1, name, CORNERS[corner])]
+    result, _ = taught(plan, {"bear": ["polar"], "lamp": []})
+    assert len(result.diagnostics["hierarchy"]["parents"]) == links
+
+
 def test_a_look_alike_of_a_narrow_class_is_not_its_child():
     """Their means alone say child: the castle is a house, and more."""
     plan = [(0, f"c{i}", CORNERS[i]) for i in range(2, 8)]

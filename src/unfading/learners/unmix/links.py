@@ -67,6 +67,8 @@ class _Evidence:
         for parent in np.flatnonzero(is_candidate & (inherited > ENOUGH)):
             shares, spread = self.ingredients(parent), self.spread[parent, child]
             share, usual = shares @ family + TINY, shares @ shares / (shares.sum() + TINY) + TINY
+            if not shares.any():  # among very few classes, so that the reach must decide alone
+                share = usual = LARGEST_SHARE
             room = spread / (spread + gaps[parent] ** 2)  # Cantelli's bound on the child's share
             reach = room / min(share, LARGEST_SHARE)
             fits[int(parent)] = inherited[parent] * min(share / usual, 1) * min(reach, 1)
