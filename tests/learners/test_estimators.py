@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from pytest import approx
 from sklearn.base import BaseEstimator, RegressorMixin, clone, is_classifier
-from sklearn.linear_model import SGDClassifier, SGDRegressor
+from sklearn.linear_model import RANSACRegressor, SGDClassifier, SGDRegressor
 from sklearn.naive_bayes import GaussianNB
+from sklearn.svm import SVR
 from sklearn.utils import all_estimators
 
 import unfading
@@ -101,3 +102,17 @@ def test_open_keywords_are_taken_and_a_loaded_model_is_fitted_once():
     before = LikeLightGBM.fits
     assert [unfading.predict("model", table, method)["prediction"][0] for _ in range(3)] == [-1] * 3
     assert LikeLightGBM.fits == before + 1 and method.given == {"verbose": -1}
+
+
+def test_a_wrapper_of_one_target_and_an_estimator_without_a_mixin_still_run():
+    class Plain(BaseEstimator):
+        def fit(self, x, y):
+            self.line = SVR(kernel="linear").fit(x, y)
+            return self
+
+        def predict(self, x):
+            return self.line.predict(x)
+
+    stream = streams.from_arrays(X, X[:, :2], np.arange(180) % 2)
+    for estimator in (Plain(), RANSACRegressor(SVR(kernel="linear"), min_samples=50)):
+        assert evaluate(estimator, stream).metrics["acc"] > 0.9

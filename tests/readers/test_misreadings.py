@@ -170,12 +170,20 @@ def test_training_and_test_files_pair_by_name():
     assert warned(stream, "notes.csv")
 
 
-@pytest.mark.parametrize("names", [["Nov-24", "Dec-24", "Jan-25"], ["12-2024", "01-2025"]])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["Nov-24", "Dec-24", "Jan-25"],
+        ["12-2024", "01-2025"],
+        ["jan_15", "feb_01", "mar_10"],
+        ["store1_2024", "store2_2023"],
+    ],
+)
 def test_monthly_files_run_by_the_calendar(names):
     for name in names:
         table(f"d/{name}.csv")
     stream = streams.load("d", target="y")
-    assert [task.name for task in stream] == names and warned(stream, "order") == (len(names) == 3)
+    assert [task.name for task in stream] == names and warned(stream, "order")
 
 
 @pytest.mark.parametrize(
@@ -278,3 +286,55 @@ def test_a_setting_that_the_data_overrules_is_named():
     assert warned(stream, "no effect", "holdout")
     with pytest.raises(InputError, match=r"\(x, y, task\)"):
         streams.from_arrays(x, x, x > 0, test=(x, x))
+
+
+@pytest.mark.parametrize(
+    ("truth", "predictions", "score"),
+    [
+        (np.array([1, 0, 1]), np.array([True, False, False]), 2 / 3),
+        (["1", "0"], ["true", "FALSE"], 1),
+        ([1.5, 2.0], [1.5, 2], 1),
+        ([b"cat"], [b"act"], 0),
+        (["(Don't know)", "(blank, unknown)"], ["(Don't know)", "blank"], 0.5),
+        ([{1, 2}] * 3, ["array([1, 2], dtype=int32)", "tensor([1, 2])", "frozenset({1})"], 2.5 / 3),
+        (["a", "b"], pd.Series(["a", None], dtype="string"), 0.5),
+    ],
+)
+def test_more_forms_of_labels(truth, predictions, score):
+    assert metrics.js(truth=truth, predictions=predictions) == approx(score)
+
+
+def test_labels_that_may_be_meant_otherwise_are_named():
+    with pytest.raises(InputError, match="0/1 vectors"):
+        metrics.js(truth=["[0, 1]", "[1, 0]"], predictions=["[1, 0]", "[0, 1]"])
+    assert warned(streams.from_arrays(range(8), ["[0, 10]", "[10, 20]"] * 4, [0] * 8), "sets")
+    rows = {"a": range(30), "y": ["2", "2.0", "x|y"] * 10}
+    update = unfading.learn("m", rows, "ncm", target="y", kind="classification")
+    assert warned(update, "'2' and '2.0'") and warned(update, "'x|y' is a class")
+
+
+def dated(spelling, days):
+    first = datetime.date(2024, 1, 1)
+    return {"date": [(first + datetime.timedelta(i)).strftime(spelling) for i in days], "y": days}
+
+
+@pytest.mark.parametrize(("spelling", "days"), [("%b %d", range(88)), ("%y-%m-%d", [14, 45, 74])])
+def test_dates_that_fit_several_readings_are_never_guessed(spelling, days):
+    with pytest.raises(InputError, match="date"):
+        streams.from_table(dated(spelling, days) | {"a": days}, target="y", task="date:month")
+
+
+@pytest.mark.parametrize("spelling", ["%y-%m-%d", "%y-%b-%d"])
+def test_a_model_remembers_years_first_and_leaves_out_a_total_among_dates(spelling):
+    unfading.learn(
+        "m", dated(spelling, range(120)), "ridge:features=80", target="y", dates="year-first"
+    )
+    rows = {"date": [*dated(spelling, [74, 75])["date"], "Total"]}
+    with pytest.warns(UserWarning, match="is a total"):
+        assert unfading.predict("m", rows)["prediction"].to_list() == approx([74, 75], abs=0.1)
+
+
+def test_coarse_rows_that_repeat_by_chance_are_no_leak():
+    x, y = RNG.integers(0, 3, (600, 5)), RNG.choice(["a", "b"], 600)
+    assert not streams.from_arrays(x, y, [0] * 600).warnings
+    assert warned(streams.from_arrays(x, y, [0] * 600, test=(x, y, [0] * 600)), "600 of the 600")

@@ -1,7 +1,6 @@
 import signal
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
@@ -29,6 +28,15 @@ class Slow(unfading.Learner):
         self.mean += float(lesson.y.mean() + np.random.normal())
     def predict(self, x):
         return np.full(len(x), self.mean)
+"""
+# Five workers die, where Dask gives up on a run after four. Their nanny starts new ones.
+DYING = """
+    def start(self, spec, seed):
+        import os, pathlib
+        super().start(spec, seed)
+        if seed and not (mark := pathlib.Path({folder!r}, f"{{seed}}.died")).exists():
+            mark.touch()
+            os._exit(1)
 """
 STUDY = """
 seeds = "0-5"
@@ -101,23 +109,10 @@ def test_a_cluster_that_loses_worker_after_worker_gives_the_local_results(
     options = {"host": "127.0.0.1", "dashboard_address": None, "resources": {"GPU": 1}}
     with LocalCluster(n_workers=1, threads_per_worker=1, processes=True, **options) as cluster:
         monkeypatch.chdir(study.parent)
-
-        def kill_in_turn():
-            """Five times, where Dask gives up on a run after four. Nannies start new workers."""
-            for finished in range(1, 10, 2):
-                wait_until(lambda finished=finished: len(stored("far")) >= finished)
-                wait_until(lambda: (pid := cluster.workers[0].pid) and pid not in killed)
-                killed.append(cluster.workers[0].pid)
-                psutil.Process(killed[-1]).kill()
-
-        killed = []
-
-        killer = threading.Thread(target=kill_in_turn)
-        killer.start()
         study.write_text("gpus_per_run = 1\n" + study.read_text())
+        (study.parent / "slow.py").write_text(SLOW + DYING.format(folder=str(tmp_path)))
         far = unfading.run_study("s.toml", "far", cluster=cluster.scheduler_address)
-        killer.join()
-    assert {run.status for run in far.runs} == {"ok"} and len(killed) == 5
+    assert {run.status for run in far.runs} == {"ok"} and len(list(tmp_path.glob("*.died"))) == 5
     assert outcomes(far) == outcomes(unfading.run_study("s.toml", jobs=2))
 
 

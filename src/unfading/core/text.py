@@ -37,6 +37,7 @@ def look_alikes(names: Iterable[str], where: str) -> list[str]:
     groups: dict[str, list[str]] = {}
     for name in sorted(set(names)):
         key = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        key = re.sub(r"^(-?\d+)\.0+$", r"\1", key)
         groups.setdefault(key, []).append(f"'{name}'")
     alike = [" and ".join(group) for group in groups.values() if len(group) > 1]
     return [f"{where} has names that look alike but count apart: {some_of(alike)}."] * bool(alike)

@@ -66,9 +66,9 @@ class Estimator(Learner):
         return {"passes": 1} if self.update == "partial_fit" and not iterates else {}
 
     def check(self, spec: Spec) -> None:
-        from sklearn.base import is_classifier, is_regressor
+        from sklearn.base import is_classifier, is_clusterer
 
-        if not (is_classifier if spec.target == "labels" else is_regressor)(self.template):
+        if is_classifier(self.template) != (spec.target == "labels") or is_clusterer(self.template):
             wanted = "classifier" if spec.target == "labels" else "regressor"
             raise InputError(f"This stream needs a {wanted}, and {self.name} is not one.")
         check_vectors(self, spec)
@@ -96,7 +96,10 @@ class Estimator(Learner):
                 with suppress(ValueError):
                     self._fresh().partial_fit(np.eye(2), np.eye(2))
                     return False
-            return not tags.multi_output if spec.outputs > 1 else tags.single_output
+            # A wrapper's tags say nothing of what it wraps.
+            wraps = any(map(is_estimator, self.template.get_params().values()))
+            is_native = tags.multi_output and not (wraps and tags.single_output)
+            return not is_native if spec.outputs > 1 else bool(tags.single_output)
         # A linear model is one against the rest anyway, and so can take classes unannounced.
         is_linear = type(self.template).__module__.startswith("sklearn.linear_model")
         return spec.kind == "labels" or (spec.classes is None and is_linear)

@@ -71,6 +71,8 @@ class TableReading:
         taught = {name: column[train] for name, column in cells.items()}
         warnings += self.encoder.unfamiliar(taught, self.later_categories)
         self.later_categories = self.encoder.later_categories(taught, self.later_categories)
+        if joined := [name for name in targets.classes or () if "|" in name or name[0] in "[{"]:
+            warnings.append(f"learn takes one class a row, so '{joined[0]}' is a class of its own.")
         x, y = self.encoder.encode(cells)[targets.known], targets.y[targets.known]
         y = y if targets.classes is None else np.array(targets.classes)[y]
         return NewRows(x, y, held, warnings + self.encoder.warnings(cells))
@@ -79,6 +81,7 @@ class TableReading:
         """Inputs, and the rows that they came from."""
         table = self._table(data, dialect)
         table.in_use = self.columns
+        table.leave_out_totals()
         cells, sheet = table.cells(self.encoder.types, self.verbatim), table.sheets[0]
         unseen = self.encoder.unfamiliar(cells, self.later_categories)
         for message in (*sheet.warnings, *table.warnings, *unseen):

@@ -59,8 +59,9 @@ def from_arrays(
     train, held = np.arange(_rows(y)), np.arange(_rows(y), len(inputs))
     hierarchy = None if chosen.hierarchy is None else read_hierarchy(chosen.hierarchy)
     kind = chosen.kind_of_target(chosen.kind)
-    targets, given = _targets([part[1] for part in parts], kind)
-    warnings = class_warnings(hierarchy, sorted({name for row in given for name in row}))
+    warnings: list[str] = []
+    targets, given = _targets([part[1] for part in parts], kind, warnings)
+    warnings += class_warnings(hierarchy, sorted({name for row in given for name in row}))
     warnings += [] if given or kind else maybe_classes(targets, 'kind="classification"')
     warnings += chosen.unused(has_tasks=task is not None, has_test=test is not None)
 
@@ -145,7 +146,9 @@ def _images(x: Array) -> Array:
     return x[..., 0] if x.shape[3:] == (1,) else x
 
 
-def _targets(parts: list[Any], kind: str | None) -> tuple[Array, list[tuple[str, ...]]]:
+def _targets(
+    parts: list[Any], kind: str | None, warnings: list[str]
+) -> tuple[Array, list[tuple[str, ...]]]:
     """Values; or each row's position in the list of distinct label sets."""
     parts = [part.toarray() if hasattr(part, "toarray") else part for part in parts]
     rows = [row for part in parts for row in (np.asarray(part) if hasattr(part, "shape") else part)]
@@ -165,6 +168,9 @@ def _targets(parts: list[Any], kind: str | None) -> tuple[Array, list[tuple[str,
             raise InputError(f"Row {i} of y is missing.")
     cells = (str(row) if isinstance(row, float | np.floating) else row for row in rows)
     (sets,) = with_whole_numbers([label_sets(cells, "y")])
+    pairs = zip(rows, sets, strict=True)
+    if split := next((row for row, own in pairs if isinstance(row, str) and len(own) > 1), None):
+        warnings.append(f"y is read as sets of labels, such as '{split}'.")
     number = {labels: i for i, labels in enumerate(sorted(set(sets)))}
     return np.array([number[labels] for labels in sets]), list(number)
 

@@ -12,8 +12,8 @@ from unfading.core.hashing import generator
 from unfading.core.inputs import CHUNK_ROWS, ImageFiles, Inputs
 from unfading.streams.stream import Stream
 
-# Rows of a few coarse columns repeat by chance, in training as much as in the test.
-LEAST_DISTINCT_SHARE = 0.2
+# Rows of columns with few values repeat by chance: a test row then as often as a training row.
+FEW_VALUES, BEYOND_CHANCE = 50, 0.2
 
 
 def with_leak_warning(stream: Stream, inputs: Inputs) -> Stream:
@@ -23,15 +23,23 @@ def with_leak_warning(stream: Stream, inputs: Inputs) -> Stream:
     is_train, is_test = np.zeros((2, len(keys)), dtype=bool)
     for task in stream:
         is_train[task.train] = is_test[task.test] = True
-    trained = np.unique(keys[is_train])
+    trained, counts = np.unique(keys[is_train], return_counts=True)
     twins = trained[trained.searchsorted(keys[is_test]) % len(trained)] == keys[is_test]
-    if not twins.any() or len(trained) < LEAST_DISTINCT_SHARE * is_train.sum():
+    by_chance = counts[counts > 1].sum() / counts.sum() + BEYOND_CHANCE
+    if twins.mean() <= (by_chance if _is_coarse(inputs) and _is_coarse(stream.y) else 0):
         return stream
     warning = (
         f"{twins.sum():,} of the {len(twins):,} test rows equal a training row, in inputs and "
         "target. If they are copies, the scores are too high."
     )
     return replace(stream, warnings=(*stream.warnings, warning))
+
+
+def _is_coarse(values: Inputs) -> bool:
+    if len(values.shape) > 2:
+        return False
+    sample = np.sort(np.asarray(values[:: len(values) // 1000 + 1]), axis=0)
+    return bool((np.diff(sample, axis=0) != 0).sum(axis=0).max() < FEW_VALUES)
 
 
 def _row_keys(values: Array, purpose: str = "inputs") -> Array:

@@ -206,14 +206,19 @@ def _paired(train: list[Path], test: list[Path], warnings: list[str]) -> list[Pa
 
 def _task_key(path: Path) -> tuple[str, ...]:
     words = re.findall(r"[^\W\d_]+|\d+", path.stem.casefold())
-    return tuple(word for word in words if word not in ("train", "test"))
+    return tuple(word.lstrip("0") for word in words if word not in ("train", "test"))
 
 
 def _order_of_files(names: list[str]) -> list[str]:
     """A warning where dates in the names could be meant in another order."""
-    doubtful = r"(?<!\d)\d\d?\D\d\d?\D(\d\d){1,2}(?!\d)"
-    without_year = (month_in(name) and not re.search(r"(19|20)\d\d", name) for name in names)
-    if len(names) > 1 and (any(without_year) or any(re.search(doubtful, name) for name in names)):
+
+    def is_doubtful(name: str) -> bool:
+        numbers = re.findall(r"\d+", name)
+        if numbers and re.fullmatch(r"(19|20)\d\d(\d\d)*", numbers[0]):
+            return False
+        return bool(month_in(name)) or len(numbers) > 1 or len("".join(numbers)) in (6, 8)
+
+    if len(names) > 1 and any(map(is_doubtful, names)):
         return [
             f"The files run in the order {some_of(names, 12)}. Names like 2024-03 make it sure."
         ]

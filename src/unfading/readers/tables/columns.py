@@ -43,18 +43,26 @@ class Table:
     def rows(self) -> int:
         return int(self.starts[-1])
 
-    def leave_out_totals(self, column: str) -> None:
-        """A last row that is called a total is one if `column` has the sum there, or nothing."""
+    def leave_out_totals(self, column: str | None = None) -> None:
+        """A last row that is called a total is one if `column` has the sum there, or nothing.
+
+        So it is if the word stands among dates or numbers, and cannot be a name.
+        """
         for i, sheet in enumerate(self.sheets):
             if sheet.ends_in_total():
                 is_total = Table([sheet], self.dialect, self.habits)._ends_in_sum(column)
                 verdict = (
-                    "is a total, so it is left out" if is_total else "is kept, as it is no sum"
+                    "is a total, so it is left out" if is_total else "may be a total, but is kept"
                 )
                 self.warnings.append(f"{sheet.name}: row {sheet.lines[-1]} {verdict}.")
                 self.sheets[i] = sheet.without_last_row() if is_total else sheet
 
-    def _ends_in_sum(self, column: str) -> bool:
+    def _ends_in_sum(self, column: str | None) -> bool:
+        called = (c.name for c in self.sheets[0].frame if is_total_word(str(c[-1])))
+        if any(self.type_of(name) != "text" for name in called):
+            return True
+        if column is None:
+            return False
         last = self.texts(column)[-1]
         if last is None or is_total_word(last):
             return True
@@ -210,10 +218,11 @@ class Table:
         read: Callable[[pl.Series], Readings],
     ) -> pl.Series:
         """Choose between two conventions: by the flag, the column, or the rest of the table."""
-        if chosen := getattr(self.dialect, flag):
+        remembered = "year-first" if self.habits.get(flag) == "year-first" else None
+        if chosen := getattr(self.dialect, flag) or remembered:
             return spellings.days(cells, chosen) if flag == "dates" else read(cells)[chosen]
         readings = read(cells)
-        if flag == "dates" and _may_start_with_years(cells, readings):
+        if flag == "dates" and flag not in self.habits and _may_start_with_years(cells, readings):
             raise InputError(
                 f"{sheet.name}, column '{column}': dates such as '{cells.drop_nulls()[0]}' may "
                 "start with the year. Add --dates year-first, day-first or month-first."
@@ -268,15 +277,15 @@ def _better(readings: Readings) -> str | None:
 
 
 def _may_start_with_years(cells: pl.Series, readings: Readings) -> bool:
-    """24-03-15 may be in 2015. It is doubtful if, year first, the dates lie closer together."""
-    if not cells.drop_nulls().head(1).str.contains(r"^\d\d[-/.]\d\d[-/.]\d\d(\D|$)").any():
+    """24-03-15 may be in 2015. It is doubtful if, year first, the dates lie about as close."""
+    if not cells.drop_nulls().head(1).str.contains(r"^\d\d[-/.]\d\d?[-/.]\d\d?(\D|$)").any():
         return False
     years_first = spellings.days(cells, "year-first").drop_nulls().to_numpy()
     others = [each.drop_nulls().to_numpy() for each in readings.values()]
     spans = [np.ptp(each) for each in others if len(each) == cells.count()]
-    return len(years_first) == cells.count() and bool(
-        np.ptp(years_first) < min(spans, default=np.inf)
-    )
+    if len(years_first) < cells.count():
+        return False
+    return not spans or bool(0 < np.ptp(years_first) <= 1.1 * min(spans))
 
 
 def _number_readings(cells: pl.Series) -> Readings:

@@ -32,14 +32,8 @@ def read_label_sets(table: Table, *columns: str) -> list[LabelSets]:
     """Columns that are read together spell their labels alike."""
     parsed = [_distinct_cells(table, column) for column in columns]
     found = []
-    for column, sets, (_, position) in zip(
-        columns, with_whole_numbers([sets for sets, _ in parsed]), parsed, strict=True
-    ):
+    for sets, (_, position) in zip(with_whole_numbers([s for s, _ in parsed]), parsed, strict=True):
         number = {labels: i for i, labels in enumerate(dict.fromkeys(sets))}
-        if list(number) == [("0", "1")]:
-            raise InputError(
-                f"The column '{column}' holds 0/1 vectors. List the labels that are 1 instead."
-            )
         found.append(LabelSets(list(number), np.array([number[each] for each in sets])[position]))
     return found
 

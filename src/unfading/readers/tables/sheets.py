@@ -21,7 +21,7 @@ from unfading.errors import InputError, unknown_name
 from unfading.readers.images.folders import is_hidden
 from unfading.readers.tables.delimited import as_utf8, read_delimited
 from unfading.readers.tables.grid import HEAD_ROWS, Dialect, Sheet, find_header, from_grid
-from unfading.readers.tables.spellings import month_in
+from unfading.readers.tables.spellings import are_successive, month_in
 
 DELIMITED, EXCEL = (".csv", ".tsv", ".tab"), (".xlsx", ".xlsm", ".xls", ".ods")
 JSON_LINES, PARQUET = (".jsonl", ".ndjson"), (".parquet", ".pq")
@@ -39,8 +39,12 @@ def table_files(folder: Path) -> list[Path]:
             f"{folder} holds no CSV, TSV, Parquet, JSON Lines or Excel files, and no images."
         )
     files.sort(key=lambda path: (natural_key(path.name), path.name))
-    months = {path: month_in(path.name) for path in files}
-    return sorted(files, key=lambda path: months[path] or ()) if all(months.values()) else files
+    months = {path: month for path in files if (month := month_in(path.name))}
+    if len(months) < len(files):
+        return files
+    if max(months.values())[0] < 100 and not are_successive(list(months.values())):
+        return sorted(files, key=lambda path: months[path][1])  # jan_15 is a day, not a year
+    return sorted(files, key=months.__getitem__)
 
 
 def _suffix(name: str) -> str:

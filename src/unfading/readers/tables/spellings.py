@@ -1,6 +1,7 @@
 """The ways people write numbers, dates and times. Each function gives null where it cannot read."""
 
 import re
+from collections.abc import Sequence
 
 import polars as pl
 
@@ -23,11 +24,12 @@ _PLAIN_DATES = (
     (rf"{_MONTH}-(\d\d?)(?:st|nd|rd|th)?-(\d{{4}}|\d\d)", 3, 1, 2),
     (rf"(\d{{4}})-{_MONTH}-(\d\d?)", 1, 2, 3),
     (rf"{_MONTH}-(\d{{4}})", 2, 1, 0),
-    (rf"{_MONTH}-(\d\d)", 2, 1, 0),
     (r"((?:19|20)\d\d)-?(\d\d)", 1, 2, 0),
     (r"(\d\d?)-((?:19|20)\d\d)", 2, 1, 0),
     (r"((?:19|20)\d\d)(\d\d)(\d\d)", 1, 2, 3),
 )
+_YEAR_FIRST = ((r"(\d\d)-(\d\d?)-(\d\d?)", 1, 2, 3), (rf"(\d\d)-{_MONTH}-(\d\d?)", 1, 2, 3))
+_SHORT_MONTH = (rf"{_MONTH}-(\d\d)", 2, 1, 0)
 _EITHER_WAY = r"(\d\d?)-(\d\d?)-(\d{4}|\d\d)"
 
 
@@ -37,8 +39,14 @@ def month_in(name: str) -> tuple[int, int] | None:
     year = re.search(r"(?<!\d)(19|20)\d\d(?!\d)", name)
     if month:
         return int(year[0]) if year else int(month[2] or 0), _MONTHS.index(month[1][:3])
-    numbered = re.fullmatch(r"\D*(0?[1-9]|1[0-2])\D((?:19|20)\d\d)\D*", name)
+    numbered = re.fullmatch(r"(?:\D*[\W_])?(0[1-9]|1[0-2])\D((?:19|20)\d\d)\D*", name)
     return (int(numbered[2]), int(numbered[1])) if numbered else None
+
+
+def are_successive(months: Sequence[tuple[int, int]]) -> bool:
+    """Whether these years and months fill at least a third of the time that they span."""
+    numbers = {12 * year + month for year, month in months}
+    return bool(numbers) and max(numbers) - min(numbers) < 3 * len(numbers)
 
 
 def numbers(cells: pl.Series, decimal: str) -> pl.Series:
@@ -85,12 +93,13 @@ def days(cells: pl.Series, order: str) -> pl.Series:
         day=pl.coalesce(text.str.extract(with_clock, 1), text).str.replace_all(r"[-/., ]+", "-"),
         clock=text.str.extract(with_clock, 2).fill_null("0:00"),
     )
-    groups = {"day-first": (3, 2, 1), "month-first": (3, 1, 2), "year-first": (1, 2, 3)}
-    either = (_EITHER_WAY, *groups[order])
+    either = (_EITHER_WAY, 3, 2, 1) if order == "day-first" else (_EITHER_WAY, 3, 1, 2)
+    patterns = [*_YEAR_FIRST, *_PLAIN_DATES] if order == "year-first" else [*_PLAIN_DATES, either]
     calendar = parts.select(pl.col("day").unique())
-    calendar = calendar.with_columns(
-        date=pl.coalesce(_date(*each) for each in (*_PLAIN_DATES, either))
-    )
+    months = calendar.select(_date(*_SHORT_MONTH)).to_series().drop_nulls()
+    if are_successive([(each.year, each.month) for each in months]):  # or Jan-15 is a day
+        patterns.append(_SHORT_MONTH)
+    calendar = calendar.with_columns(date=pl.coalesce(_date(*each) for each in patterns))
     read = parts.join(calendar, on="day", how="left").select(
         "text", value=pl.col("date").cast(pl.Int64) + _seconds(pl.col("clock")) / 86400
     )
