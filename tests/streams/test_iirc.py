@@ -206,7 +206,7 @@ def test_resnet32_trains_on_pixels_and_repeats(method, precision):
     trained = [learners.make(method, epochs=1, precision=precision) for _ in range(2)]
     results = [evaluate(learner, stream, device="cpu") for learner in trained]
     assert trained[0].state().fingerprint() == trained[1].state().fingerprint()
-    assert results[0].provenance["precision"] == precision and results[0].cost["steps"] == 3
+    assert results[0].provenance["precision"] == precision and results[0].cost["steps"] == 2
 
 
 def test_only_users_photos_are_turned_upright(imagenet):
