@@ -105,8 +105,8 @@ class ParsedTable:
         examples, warnings = self.examples, list(self.warnings)
         y, tasks, labels = self._split(checked_seed(seed), warnings)
         encoder = Encoder.fit(examples.types, examples.cells, tasks[0].train)
-        encoder = encoder.extended(examples.cells, np.concatenate([task.train for task in tasks]))
         training = np.concatenate([task.train for task in tasks])
+        encoder = encoder.extended(examples.cells, training)
         warnings += suspect_inputs(examples, np.unique(training) if labels else training)
         stream = Stream(
             self.name,

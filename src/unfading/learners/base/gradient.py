@@ -148,7 +148,7 @@ class GradientLearner(Learner):
             fields["transform"] = partial(_in_turn, [plan.transform, transform])
         return replace(plan, **fields)
 
-    def is_first(self, part: str, lesson: Lesson) -> bool:
+    def is_first_call(self, part: str, lesson: Lesson) -> bool:
         """False if `part` has had this lesson: a subclass may call each parent's hook by name."""
         is_new = (part, lesson) not in self.done_once
         self.done_once.add((part, lesson))
@@ -159,9 +159,9 @@ class GradientLearner(Learner):
 
     def learn(self, lesson: Lesson) -> None:
         with computing_in(self.model.precision):
-            self._learn(self._scaled(lesson))
+            self._train_task(self._scaled(lesson))
 
-    def _learn(self, lesson: Lesson) -> None:
+    def _train_task(self, lesson: Lesson) -> None:
         is_resumed = self.session.round > 0
         if not is_resumed:
             if self.distils and self.session.task > 0:
@@ -189,7 +189,7 @@ class GradientLearner(Learner):
     def predict(self, x: Inputs) -> Array:
         if self.spec.target == "labels" and not self.model.growing_head.outputs:
             return np.zeros((len(x), 0), dtype=bool)
-        outputs = self.model.infer(self._inputs(x)).numpy()
+        outputs = self.model.infer(self._network_inputs(x)).numpy()
         if self.spec.target == "values":
             return self.y_scaler.undo(outputs.astype(np.float64))
         # A threshold would turn NaN into "no labels", and hide the divergence.
@@ -197,7 +197,7 @@ class GradientLearner(Learner):
 
     def predict_scores(self, x: Inputs) -> Array:
         """Logits; under softmax, log-probabilities."""
-        return self.model.objective.as_scores(self.model.infer(self._inputs(x))).numpy()
+        return self.model.objective.as_scores(self.model.infer(self._network_inputs(x))).numpy()
 
     def workload(self, lessons: Sequence[LessonSize]) -> list[float]:
         recipe, work = self.settings, list[float]()
@@ -243,7 +243,7 @@ class GradientLearner(Learner):
         device, trainer = self.model.device.type, "+".join(self.trainers)
         return {"device": device, "trainer": trainer, "precision": self.model.precision}
 
-    def _inputs(self, x: Inputs) -> Inputs:
+    def _network_inputs(self, x: Inputs) -> Inputs:
         x = self.x_scaler.apply(x)
         if self.model.input_type == torch.int64 and (np.asarray(x) % 1).any():
             raise InputError(
@@ -261,7 +261,7 @@ class GradientLearner(Learner):
         is_unasked = self.settings.has_own_network and "standardize" not in self.given
         if is_unasked and not self.settings.standardize and np.abs(y).mean() > 100:
             self.warn("Your network gets these large targets unscaled; standardize=true scales.")
-        x, x_val = self._inputs(lesson.x), self._inputs(lesson.x_val)
+        x, x_val = self._network_inputs(lesson.x), self._network_inputs(lesson.x_val)
         y, y_val = (np.asarray(self.y_scaler.apply(targets)) for targets in (y, y_val))
         return replace(lesson, x=x, y=y, x_val=x_val, y_val=y_val)
 

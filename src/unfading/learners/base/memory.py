@@ -123,7 +123,7 @@ class MemoryLearner(GradientLearner):
         total = self.settings.total
         most = self.settings.keep if total is None else math.ceil(total / members.shape[1])
         groups = np.flatnonzero(members.any(axis=0)).tolist()
-        if not most or not groups or not self.is_first("memory", lesson):
+        if not most or not groups or not self.is_first_call("memory", lesson):
             return
         picks = [self.choose(lesson, np.flatnonzero(members[:, g]), most, g) for g in groups]
         rows, rank = (np.concatenate(parts) for parts in zip(*picks, strict=True))

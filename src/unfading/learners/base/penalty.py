@@ -27,7 +27,7 @@ class PenaltyLearner(GradientLearner):
 
     def consolidate(self, lesson: Lesson) -> None:
         super().consolidate(lesson)
-        if not self.is_first("penalty", lesson):
+        if not self.is_first_call("penalty", lesson):
             return
         strength = self.settings.strength
         weight = {name: strength * value for name, value in self.importance(lesson).items()}
