@@ -12,7 +12,7 @@ import pytest
 
 import unfading
 from helpers import COMMAND, ROOT, shell, small_labels, timeless, wait_until
-from unfading.streams import tables
+from unfading.readers.tables import sources
 from unfading.study.config import read_study
 
 SLOW = """
@@ -227,8 +227,8 @@ def test_a_tuned_table_has_one_split_for_all_seeds_and_real_settings_stay_real()
 
 
 def test_five_seeds_on_one_table_parse_it_once(study, cli, monkeypatch):
-    parsed, read = [], tables.read_sheet
-    monkeypatch.setattr(tables, "read_sheet", lambda *given: parsed.append(1) or read(*given))
+    parsed, read = [], sources.read_sheet
+    monkeypatch.setattr(sources, "read_sheet", lambda *given: parsed.append(1) or read(*given))
     command = "run study/t.csv --target y --task t -m naive:steps=2 --jobs 1 --json"
     first = cli(command).json["runs"]
     assert len({run["provenance"]["data"] for run in first}) == 5 and len(parsed) == 1

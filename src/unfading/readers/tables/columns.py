@@ -13,11 +13,17 @@ from unfading.contract import Array
 from unfading.core.label_sets import NUMBER
 from unfading.errors import InputError
 from unfading.readers.tables import spellings
+from unfading.readers.tables.conventions import (
+    Readings,
+    better_reading,
+    date_readings,
+    may_start_with_years,
+    number_readings,
+)
 from unfading.readers.tables.grid import Dialect, Sheet, is_total_word
 
 ColumnType = Literal["number", "date", "time", "text", "empty"]
 Cells = Array | pl.Series  # numbers, or text
-Readings = dict[str, pl.Series]  # one column's values under each convention
 SAMPLE_ROWS = 2000
 _WHAT: dict[ColumnType, str] = {"number": "a number", "date": "a date", "time": "a time of day"}
 
@@ -186,9 +192,9 @@ class Table:
         if holds == "time":
             values = spellings.hours(cells)
         elif holds == "date":
-            values = self._settle(sheet, column, cells, "dates", _date_readings)
+            values = self._settle(sheet, column, cells, "dates", date_readings)
         else:
-            values = self._settle(sheet, column, cells, "decimal", _number_readings)
+            values = self._settle(sheet, column, cells, "decimal", number_readings)
         if len(unread := (values.is_null() & cells.is_not_null()).arg_true()):
             word, more = (
                 cells[unread[0]],
@@ -222,12 +228,12 @@ class Table:
         if chosen := getattr(self.dialect, flag) or remembered:
             return spellings.days(cells, chosen) if flag == "dates" else read(cells)[chosen]
         readings = read(cells)
-        if flag == "dates" and flag not in self.habits and _may_start_with_years(cells, readings):
+        if flag == "dates" and flag not in self.habits and may_start_with_years(cells, readings):
             raise InputError(
                 f"{sheet.name}, column '{column}': dates such as '{cells.drop_nulls()[0]}' may "
                 "start with the year. Add --dates year-first, day-first or month-first."
             )
-        if chosen := _better(readings):
+        if chosen := better_reading(readings):
             self.habits[flag] = chosen
             return readings[chosen]
         first, second = readings.values()
@@ -261,7 +267,7 @@ class Table:
                     cells.gather_every(len(cells) // SAMPLE_ROWS + 1)
                 ).drop_nulls()
                 readings = read(sample)
-                better = _better(readings)
+                better = better_reading(readings)
                 if better == "comma" and not sample.str.contains(",").any():
                     continue  # 410.520.630 is more often a code than a number
                 if better and readings[better].count() > len(sample) / 2:
@@ -269,31 +275,6 @@ class Table:
             if len(shown) == 1:
                 return shown.pop()
         return None
-
-
-def _better(readings: Readings) -> str | None:
-    counts = {way: values.count() for way, values in readings.items()}
-    return max(counts, key=lambda way: counts[way]) if len(set(counts.values())) > 1 else None
-
-
-def _may_start_with_years(cells: pl.Series, readings: Readings) -> bool:
-    """24-03-15 may be in 2015. It is doubtful if, year first, the dates lie about as close."""
-    if not cells.drop_nulls().head(1).str.contains(r"^\d\d[-/.]\d\d?[-/.]\d\d?(\D|$)").any():
-        return False
-    years_first = spellings.days(cells, "year-first").drop_nulls().to_numpy()
-    others = [each.drop_nulls().to_numpy() for each in readings.values()]
-    spans = [np.ptp(each) for each in others if len(each) == cells.count()]
-    if len(years_first) < cells.count():
-        return False
-    return not spans or bool(0 < np.ptp(years_first) <= 1.1 * min(spans))
-
-
-def _number_readings(cells: pl.Series) -> Readings:
-    return {way: spellings.numbers(cells, way) for way in ("point", "comma")}
-
-
-def _date_readings(cells: pl.Series) -> Readings:
-    return {way: spellings.days(cells, way) for way in ("day-first", "month-first")}
 
 
 def _all_plain_numbers(cells: pl.Series) -> bool:
@@ -305,11 +286,11 @@ def _all_plain_numbers(cells: pl.Series) -> bool:
 def _votes(sample: pl.Series) -> dict[ColumnType, int]:
     if _all_plain_numbers(sample):
         return {"number": len(sample)}
-    is_number = pl.select(pl.coalesce(*_number_readings(sample).values())).to_series().is_not_null()
+    is_number = pl.select(pl.coalesce(*number_readings(sample).values())).to_series().is_not_null()
     rest = sample.filter(~is_number & sample.str.contains(r"\d"))
     if not len(rest):
         return {"number": int(is_number.sum())}
-    dates = max(values.count() for values in _date_readings(rest).values())
+    dates = max(values.count() for values in date_readings(rest).values())
     times = spellings.hours(rest).count()
     is_excel_time = rest.str.starts_with("1899-12-3").all()
     return {"number": int(is_number.sum()), "date": 0 if is_excel_time else dates, "time": times}
