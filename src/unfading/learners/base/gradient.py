@@ -86,11 +86,11 @@ class GradientLearner(Learner):
         self.steps = self.stored_rows = 0
         if self.model.was_converted:
             self.warn("Your network's weights were converted to float32.")
-        if unused := self.unused_settings():
+        if unused := self._unused_settings():
             self.warn(f"These settings of {self.name} have no effect here: {', '.join(unused)}.")
         warm_up(self.model, self.custom_step)
 
-    def unused_settings(self) -> list[str]:
+    def _unused_settings(self) -> list[str]:
         """Those that were changed, though this stream or another setting leaves them no part."""
         chosen, on_images = self.settings, self.spec.recipe.startswith(("image", "cifar"))
         is_idle = {
