@@ -14,6 +14,7 @@ from unfading.streams.stream import Stream
 
 # Rows of columns with few values repeat by chance: a test row then as often as a training row.
 FEW_VALUES, BEYOND_CHANCE = 50, 0.2
+HARMLESS = 5e-4  # too few to show in the third decimal of an accuracy
 
 
 def with_leak_warning(stream: Stream, inputs: Inputs) -> Stream:
@@ -26,7 +27,7 @@ def with_leak_warning(stream: Stream, inputs: Inputs) -> Stream:
     trained, counts = np.unique(keys[is_train], return_counts=True)
     twins = trained[trained.searchsorted(keys[is_test]) % len(trained)] == keys[is_test]
     by_chance = counts[counts > 1].sum() / counts.sum() + BEYOND_CHANCE
-    if twins.mean() <= (by_chance if _is_coarse(inputs) and _is_coarse(stream.y) else 0):
+    if twins.mean() <= (by_chance if _is_coarse(inputs) and _is_coarse(stream.y) else HARMLESS):
         return stream
     warning = (
         f"{twins.sum():,} of the {len(twins):,} test rows equal a training row, in inputs and "
