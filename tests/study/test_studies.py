@@ -29,7 +29,7 @@ class Slow(unfading.Learner):
     def predict(self, x):
         return np.full(len(x), self.mean)
 """
-# Five workers die, where Dask gives up on a run after four. Their nanny starts new ones.
+# Five workers die, where Dask gives up on a run after four. A sixth is left.
 DYING = """
     def start(self, spec, seed):
         import os, pathlib
@@ -107,7 +107,7 @@ def test_a_cluster_that_loses_worker_after_worker_gives_the_local_results(
     (tmp_path / "elsewhere").mkdir()
     monkeypatch.chdir(tmp_path / "elsewhere")
     options = {"host": "127.0.0.1", "dashboard_address": None, "resources": {"GPU": 1}}
-    with LocalCluster(n_workers=1, threads_per_worker=1, processes=True, **options) as cluster:
+    with LocalCluster(n_workers=6, threads_per_worker=1, processes=True, **options) as cluster:
         monkeypatch.chdir(study.parent)
         study.write_text("gpus_per_run = 1\n" + study.read_text())
         (study.parent / "slow.py").write_text(SLOW + DYING.format(folder=str(tmp_path)))
