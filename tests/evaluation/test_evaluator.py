@@ -10,6 +10,7 @@ import torch
 from pytest import approx
 from sklearn import metrics as oracle
 from sklearn.linear_model import LogisticRegression, SGDClassifier
+from threadpoolctl import threadpool_limits
 from torch.utils.data import DataLoader
 
 import unfading
@@ -38,9 +39,10 @@ def test_an_own_loop_gives_the_result_of_evaluate(method, stream):
     bench = Evaluator(stream(), learner.name, settings=learner.given, privilege=learner.privilege)
     if not stream().labels:
         bench.test(learner.predict)
-    for lesson in bench.lessons():
-        learner.learn(lesson)
-        scores = bench.test(learner.predict, learner.predict_scores)
+    with threadpool_limits(1):  # as in evaluate: the threads decide the order of sums
+        for lesson in bench.lessons():
+            learner.learn(lesson)
+            scores = bench.test(learner.predict, learner.predict_scores)
     result = bench.result(
         steps=learner.steps,
         stored_rows=learner.stored_rows,
