@@ -56,7 +56,8 @@ class Lesson:
     `y` has one column a target, or one Boolean column for each class taught so far.
     A long `learn` calls `checkpoint(share_done)` wherever its state is whole. After a restore
     from such a point, `learn` gets the same lesson again and must go on from there.
-    `log(step, loss=...)` passes numbers on to whoever watches the run.
+    `log(step, loss=...)` passes numbers on to whoever watches the run. After every
+    `test_every` steps of the whole run, `test(step)` has the learner scored as it stands.
     """
 
     x: Inputs
@@ -68,6 +69,8 @@ class Lesson:
     checkpoint: Callable[[float], None] = field(default=lambda share_done: None, repr=False)
     log: Callable[..., None] = field(default=lambda step, **values: None, repr=False)
     recipe: str = "table"
+    test_every: int | None = None
+    test: Callable[[int], None] = field(default=lambda step: None, repr=False)
 
     def dataset(self, validation: bool = False) -> "Dataset[tuple[Tensor, Tensor]]":
         """Pairs of float tensors. Images are normalised, and for training augmented."""

@@ -17,8 +17,9 @@ from unfading.training import feeds, gradients
 from unfading.training.loop import follow_validation
 from unfading.training.model import Model
 from unfading.training.networks import resnet32, resnet50
-from unfading.training.plan import Plan, Rows, Session, Timetable
+from unfading.training.plan import Plan, Rows, Session
 from unfading.training.recipes import Recipe
+from unfading.training.timetable import Timetable
 
 
 def flat(module):

@@ -13,7 +13,8 @@ import unfading
 from helpers import small_labels, small_values
 from unfading import InputError, evaluate, learners, streams
 from unfading.runtime.isolation import seed_globals
-from unfading.training.plan import Plan, Rows, Timetable
+from unfading.training.plan import Plan, Rows
+from unfading.training.timetable import Timetable
 
 
 def shared():

@@ -1,29 +1,38 @@
 """A-GEM (Chaudhry et al., 2019)."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
+from pydantic import PositiveInt
 from torch import Tensor
 
 from unfading.contract import Lesson
-from unfading.learners.base.memory import MemoryLearner
+from unfading.learners.base.memory import MemoryLearner, MemorySettings
 from unfading.training.gradients import gradients_of
 from unfading.training.plan import Batch, Plan
+from unfading.training.reservoir import Draws
 
 
 class AGEM(MemoryLearner):
     """Removes from each gradient the part that would raise the loss on stored rows.
 
-    On labels, as in IIRC, the task's loss covers its own classes and the stored rows' the old.
+    With a sigmoid for each class, as in IIRC, the task's loss covers its own classes and the
+    stored rows' the old.
     """
+
+    class Settings(MemorySettings):
+        added_later: ClassVar[tuple[str, ...]] = ("replay_batch",)
+
+        replay_batch: PositiveInt | None = None
 
     name = "agem"
     custom_step = True
     recipes: ClassVar = {"*": {"keep_epoch": "last"}, "imagenet": {"lr": 0.5}}
 
     def plan(self, lesson: Lesson) -> Plan:
-        model, old = self.model, slice(lesson.new_outputs.start or None)
+        model, has_sigmoids = self.model, self.settings.loss == "bce"
+        old = slice(lesson.new_outputs.start * has_sigmoids or None)
 
         def transform(batch: Batch) -> None:
             if stored := batch.aside:
@@ -31,7 +40,11 @@ class AGEM(MemoryLearner):
                 project(list(model.trainable().values()), gradients_of(on_stored, model))
 
         plan, own = super().plan(lesson), self.own_outputs(lesson)
-        return self.amended(plan, covered=own, transform=transform, aside=self.memory.rows(lesson))
+        rows, size = self.memory.rows(lesson), self.settings.replay_batch
+        fields: dict[str, Any] = (
+            {"replayed": rows, "draws": Draws(size)} if size else {"aside": rows}
+        )
+        return self.amended(plan, covered=own, transform=transform, **fields)
 
 
 def project(weights: Sequence[Tensor], reference: Sequence[Tensor]) -> None:

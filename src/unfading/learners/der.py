@@ -3,21 +3,24 @@
 import numpy as np
 import torch
 from pydantic import NonNegativeFloat
+from torch import Tensor
 
 from unfading.contract import Array, Lesson
 from unfading.core.inputs import Inputs
-from unfading.learners.base.memory import MemoryLearner, MemorySettings, widened
+from unfading.learners.base.drawing import DrawingLearner, DrawSettings
+from unfading.learners.base.memory import widened
 from unfading.training.plan import Batch, Plan
 
 
-class DER(MemoryLearner):
+class DER(DrawingLearner):
     """Replays stored rows toward the outputs they had when stored, and toward their targets.
 
     loss + alpha·(distance to the stored outputs)² + beta·(loss on the stored rows).
-    Rows are stored at the end of a task, and one batch of them serves both terms.
+    With `reservoir`, as published, a row keeps the outputs of its own step, and each term has its
+    own draw. Otherwise rows are stored at the end of a task, and one draw serves both terms.
     """
 
-    class Settings(MemorySettings):
+    class Settings(DrawSettings):
         alpha: NonNegativeFloat = 0.5
         beta: NonNegativeFloat = 0.5
 
@@ -29,18 +32,28 @@ class DER(MemoryLearner):
         return {"outputs": outputs, "existed": np.ones(outputs.shape, dtype=bool)}
 
     def plan(self, lesson: Lesson) -> Plan:
-        model, stored = self.model, self.memory.rows(lesson)
-        then = {
-            name: torch.tensor(widened(column, lesson.y.shape[1]), device=model.device)
-            for name, column in self.memory.columns.items()
-            if name in ("outputs", "existed")
-        }
+        model, stored, draws = self.model, self.memory.rows(lesson), 2 if self.reservoir else 1
+        alpha, beta = float(self.settings.alpha), float(self.settings.beta)
+        if not (stored or self.reservoir):
+            return self.amended(super().plan(lesson))
+        then, existed = (self._stored(name, lesson.y.shape[1]) for name in ("outputs", "existed"))
 
-        def replayed(batch: Batch, *_: torch.Tensor) -> torch.Tensor:
-            old, alpha, beta = batch.aside, float(self.settings.alpha), float(self.settings.beta)
-            assert old is not None
-            outputs, existed = model(old.inputs), then["existed"][old.rows]
-            drift = ((outputs - then["outputs"][old.rows]) * existed).square().sum() / existed.sum()
-            return beta * model.loss(outputs, old.targets) + torch.mul(drift, alpha)
+        def replayed(batch: Batch, features: Tensor, outputs: Tensor) -> Tensor:
+            loss = outputs.new_zeros(())
+            if old := batch.aside:
+                now, slots = model(old.inputs).chunk(draws), old.rows.chunk(draws)[0]
+                drift = ((now[0] - then[slots]) * existed[slots]).square().sum()
+                loss = beta * model.loss(now[-1], old.targets.chunk(draws)[-1])
+                loss = loss + alpha * (drift / existed[slots].sum())
+            if self.reservoir:
+                then[batch.slots] = outputs.detach()
+                existed[batch.slots] = torch.ones_like(outputs)
+            return loss
 
-        return self.amended(super().plan(lesson), *[replayed] * bool(stored), aside=stored)
+        fields = self.drawn(lesson, count=draws) if self.draws_apart else {"aside": stored}
+        return self.amended(super().plan(lesson), replayed, **fields)
+
+    def _stored(self, name: str, width: int) -> Tensor:
+        if self.reservoir:
+            return self.notes(name, width)
+        return torch.tensor(widened(self.memory.columns[name], width), device=self.model.device)

@@ -49,7 +49,9 @@ class Joint(GradientLearner):
 
     def plan(self, lesson: Lesson) -> Plan:
         plan = super().plan(lesson)
-        return self.amended(plan, rows=plan.rows + self.memory.rows(lesson))
+        stored = self.memory.rows(lesson)
+        rows = stored + plan.rows if stored and self.published else plan.rows + stored
+        return self.amended(plan, rows=rows)
 
     def own_outputs(self, lesson: Lesson) -> None:
         """Its rows have targets for every output."""

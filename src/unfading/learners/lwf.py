@@ -1,9 +1,13 @@
 """Learning without Forgetting (Li and Hoiem, 2016)."""
 
-from pydantic import NonNegativeFloat
+from typing import ClassVar
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from unfading.contract import Lesson
+from unfading.contract import Lesson, Spec
+from unfading.errors import InputError
 from unfading.learners.base.gradient import GradientLearner
 from unfading.training.plan import Batch, Plan
 from unfading.training.recipes import Recipe
@@ -14,14 +18,40 @@ class LwF(GradientLearner):
 
     loss + strength·distance, where the distance is the recipe's own loss toward those outputs.
     On labels, the first term covers the task's own classes and the second the old ones.
+    A softmax is softened by `temperature` on both sides. `warm_up` first trains the new outputs
+    alone, for an epoch of plain SGD.
     """
 
     class Settings(Recipe):
+        added_later: ClassVar[tuple[str, ...]] = ("temperature", "warm_up")
+
         strength: NonNegativeFloat = 1.0
+        temperature: PositiveFloat = 1.0
+        warm_up: bool = False
 
     name = "lwf"
     custom_step = distils = True
     needs_alone = ("the teacher",)
+
+    def check(self, spec: Spec) -> None:
+        super().check(spec)
+        if self.settings.warm_up and spec.target == "values":
+            raise InputError("warm_up trains the outputs of new classes, so it is for labels.")
+
+    def prepare(self, lesson: Lesson) -> None:
+        super().prepare(lesson)
+        new, model = list(lesson.new_outputs), self.model
+        if not (self.settings.warm_up and new and self.session.task):
+            return
+        features = model.infer(lesson.x, features=True).to(model.device)
+        targets = torch.tensor(lesson.y[:, new], dtype=torch.float32, device=model.device)
+        order = torch.tensor(self.rng("warm-up").permutation(len(targets)), device=model.device)
+        optimizer = torch.optim.SGD(model.head.parameters(), self.settings.lr)
+        for rows in order.split(self.settings.batch_size):
+            outputs = model.head(features[rows])[:, new[0] : new[-1] + 1]
+            model.objective.loss(outputs, targets[rows]).backward()
+            optimizer.step()
+            optimizer.zero_grad()
 
     def plan(self, lesson: Lesson) -> Plan:
         model, teacher = self.model, self.teacher()
@@ -29,8 +59,12 @@ class LwF(GradientLearner):
         if teacher is None:
             return plan
 
+        old = slice(lesson.new_outputs.start or None)
+        heat = self.settings.temperature if self.settings.loss == "cross_entropy" else 1.0
+
         def distance(batch: Batch, features: Tensor, outputs: Tensor) -> Tensor:
-            before = model.objective.as_targets(teacher(batch.inputs))
-            return float(self.settings.strength) * model.loss(outputs[:, : before.shape[1]], before)
+            before = model.objective.as_targets(teacher(batch.inputs)[:, old] / heat)
+            now = outputs[:, : before.shape[1]] / heat
+            return float(self.settings.strength) * model.objective.loss(now, before)
 
         return self.amended(plan, distance)

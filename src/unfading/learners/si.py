@@ -1,23 +1,25 @@
 """Synaptic intelligence (Zenke et al., 2017)."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from unfading.contract import Lesson, Spec
-from unfading.learners.base.penalty import PenaltyLearner
+from unfading.learners.base.penalty import PenaltyLearner, PenaltySettings
 from unfading.training.plan import Plan, Tensors
-from unfading.training.recipes import Recipe
 
 
 class SI(PenaltyLearner):
     """Ties each weight to its old value by how much of the loss its path removed.
 
     importance = max(0, −Σ gradient·step) / (the task's whole move² + damping), where the
-    gradient is that of the loss plus the penalty.
+    gradient is that of the loss plus the penalty, or with `path=loss` of the loss alone.
     """
 
-    class Settings(Recipe):
+    class Settings(PenaltySettings):
+        added_later: ClassVar[tuple[str, ...]] = ("path",)
+
+        path: Literal["whole", "loss"] = "whole"
         strength: NonNegativeFloat = 1.0
         damping: PositiveFloat = 0.1
 
@@ -35,7 +37,8 @@ class SI(PenaltyLearner):
         }
 
     def plan(self, lesson: Lesson) -> Plan:
-        return self.amended(super().plan(lesson), path_integral=True)
+        is_bare = self.settings.path == "loss"
+        return self.amended(super().plan(lesson), path_integral=True, path_without_penalty=is_bare)
 
     def importance(self, lesson: Lesson) -> Tensors:
         origin, self.origin = self.origin, {}

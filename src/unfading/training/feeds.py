@@ -1,5 +1,6 @@
 """Batches of inputs on a device: vectors, small images in memory, or image files."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -46,12 +47,20 @@ class VectorFeed(Feed):
     def __init__(self, x: Array, recipe: Recipe, device: torch.device) -> None:
         super().__init__(x, recipe, device)
         self.values = torch.tensor(x, dtype=torch.float32, device=device)
+        self.shift = recipe.shift
         if is_image(x.shape[1:]):
             self.values = self.values.permute(0, 3, 1, 2)
 
     def batches(self, rows: Array, sizes: Sequence[int], rng: Random) -> Iterator[Tensor]:
-        for batch in torch.tensor(rows, device=self.device).split(list(sizes)):
-            yield self.values[batch]
+        batches = torch.tensor(rows, device=self.device).split(list(sizes))
+        if rng is None or not self.shift:
+            yield from (self.values[batch] for batch in batches)
+            return
+        side, reach = math.isqrt(self.values.shape[1]), 2 * self.shift + 1
+        draws = torch.tensor(rng.integers(0, [reach, reach, 1], (len(rows), 3)), device=self.device)
+        for batch, draw in zip(batches, draws.split(list(sizes)), strict=True):
+            images = self.values[batch].reshape(len(batch), side, side, 1)
+            yield crop_and_flip(images, draw, self.shift).flatten(1)
 
 
 class PixelFeed(Feed):
@@ -73,10 +82,10 @@ class PixelFeed(Feed):
             yield self._normalized(crop_and_flip(self.pixels[batch], draw))
 
 
-def crop_and_flip(pixels: Tensor, draws: Tensor) -> Tensor:
+def crop_and_flip(pixels: Tensor, draws: Tensor, padding: int = PADDING) -> Tensor:
     """Each row of `draws` is a top and a left offset into the padded image, and 1 to flip."""
     count, height, width, _ = pixels.shape
-    padded = torch.nn.functional.pad(pixels, (0, 0, PADDING, PADDING, PADDING, PADDING))
+    padded = torch.nn.functional.pad(pixels, (0, 0, *[padding] * 4))
     image, down, across = (torch.arange(n, device=pixels.device) for n in (count, height, width))
     top, left, flip = draws[:, :1], draws[:, 1:2], draws[:, 2:]
     columns = left + torch.where(flip == 1, across.flip(0), across)

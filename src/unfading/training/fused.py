@@ -1,6 +1,7 @@
 """The trainer for a small MLP on the CPU, where PyTorch spends its time in the interpreter."""
 
-from functools import cache
+from collections.abc import Callable, Collection
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -8,7 +9,8 @@ import torch
 from unfading.contract import Array
 from unfading.training.kernel import train_round
 from unfading.training.model import Model
-from unfading.training.plan import Plan, Round, Session, Tensors
+from unfading.training.plan import Plan, Session, Tensors
+from unfading.training.timetable import Round
 
 WEIGHTS, FIRST_MOMENT, SECOND_MOMENT, STIFFNESS, ANCHOR, PATH = range(6)
 
@@ -19,50 +21,65 @@ class FusedTrainer:
     name = "fused"
 
     def __init__(self, model: Model, plan: Plan, session: Session) -> None:
-        self.plan, self.session = plan, session
+        self.plan, self.session, recipe = plan, session, model.recipe
         self.weights = {name: value.detach() for name, value in model.named_parameters()}
-        layers = model.dense_layers() or []
-        self.widths = np.array([layers[0].in_features, *(layer.out_features for layer in layers)])
+        self.layers = model.dense_layers() or []
+        outputs = (sum(len(self.weights[bias]) for _, bias in layer) for layer in self.layers)
+        self.widths = np.array([self.weights[self.layers[0][0][0]].shape[1], *outputs])
         rows = plan.rows + plan.replayed
-        self.x = np.array(rows.x, dtype=np.float32, order="C").reshape(len(rows), -1)
+        self.x = np.require(rows.x, np.float32, ["C", "W"]).reshape(len(rows), -1)
         self.y = np.array(rows.y, dtype=np.float32, order="C")
-
-        self.state = np.zeros((6, sum(w.numel() for w in self.weights.values())), np.float32)
+        self.is_adam = recipe.optimizer != "sgd"
+        self.moments = {"exp_avg": FIRST_MOMENT, "exp_avg_sq": SECOND_MOMENT}
+        if not self.is_adam:
+            self.moments = {"momentum_buffer": FIRST_MOMENT} if recipe.momentum else {}
+        penalized, softmax = bool(plan.penalty and plan.penalty.weight), model.target == "labels"
+        self.options = softmax, self.is_adam, recipe.momentum, penalized, plan.path_integral
+        self.state = np.zeros((6, (self.widths[:-1] + 1) @ self.widths[1:]), np.float32)
         self._load(WEIGHTS, self.weights)
-        for row, key in ((FIRST_MOMENT, "exp_avg"), (SECOND_MOMENT, "exp_avg_sq")):
-            self._load(row, {name: adam[key] for name, adam in session.optimizer.items()})
+        for key, row in self.moments.items():
+            self._load(row, {n: kept[key] for n, kept in session.optimizer.items() if key in kept})
         self._load(PATH, session.path)
         if plan.penalty:
             self._load(STIFFNESS, plan.penalty.weight)
             self._load(ANCHOR, plan.penalty.anchor)
-        self.steps = int(next((adam["step"] for adam in session.optimizer.values()), 0))
-
-    def run(self, this: Round) -> Array:
-        batches = this.rows, np.array(this.sizes), this.rates
-        options = self.plan.penalty is not None, self.plan.path_integral
-        losses = train_round(
-            self.state, self.widths, self.x, self.y, *batches, self.steps, *options
+        self.steps = int(
+            max((kept.get("step", 0) for kept in session.optimizer.values()), default=0)
         )
-        self.steps += len(this.sizes)
 
-        for name, value in self._tensors(WEIGHTS).items():
-            self.weights[name].copy_(value)
-        first, second = self._tensors(FIRST_MOMENT), self._tensors(SECOND_MOMENT)
-        for name in self.weights:
-            moments = {"exp_avg": first[name], "exp_avg_sq": second[name]}
-            self.session.optimizer[name] = {"step": torch.tensor(float(self.steps)), **moments}
-        if self.plan.path_integral:
-            self.session.path = self._tensors(PATH)
-        return np.asarray(losses)
+    def run(self, this: Round, stops: Collection[int], look: Callable[[int], None]) -> Array:
+        sizes, starts, losses = np.array(this.sizes), np.cumsum([0, *this.sizes]), []
+        for first, last in pairwise(sorted({0, *stops, len(sizes)})):
+            batches = this.rows[starts[first] :], sizes[first:last], this.rates[first:last]
+            arguments = self.state, self.widths, self.x, self.y, *batches, self.steps, *self.options
+            losses.append(train_round(*arguments))
+            self.steps += last - first
+            for name, view in self._views(WEIGHTS).items():
+                self.weights[name].copy_(torch.from_numpy(view))
+            if last in stops:
+                look(last)
+        moments = {key: self._tensors(row) for key, row in self.moments.items()}
+        for name in self._views(WEIGHTS):
+            kept = {"step": torch.tensor(float(self.steps))} if self.is_adam else {}
+            self.session.optimizer[name] = kept | {key: moments[key][name] for key in moments}
+        if self.plan.path_integral:  # a head's `decay` is not trained here, and has no path
+            unmoved = {name: torch.zeros_like(value) for name, value in self.weights.items()}
+            self.session.path = unmoved | self._tensors(PATH)
+        return np.concatenate(losses)
 
     def _views(self, row: int) -> dict[str, Array]:
-        """The kernel stores each matrix transposed."""
+        """The kernel stores each matrix transposed, with the biases as one more row."""
         views, start = {}, 0
-        for name, value in self.weights.items():
-            views[name] = (
-                self.state[row, start : start + value.numel()].reshape(value.shape[::-1]).T
-            )
-            start += value.numel()
+        for blocks, (inputs, outputs) in zip(self.layers, pairwise(self.widths), strict=True):
+            layer = self.state[row, start : start + (inputs + 1) * outputs].reshape(-1, outputs)
+            start, column = start + layer.size, 0
+            for weight, bias in blocks:
+                block = layer[:, column : column + len(self.weights[bias])]
+                views[weight], views[bias], column = (
+                    block[:-1].T,
+                    block[-1],
+                    column + block.shape[1],
+                )
         return views
 
     def _load(self, row: int, tensors: Tensors) -> None:
@@ -72,11 +89,3 @@ class FusedTrainer:
 
     def _tensors(self, row: int) -> Tensors:
         return {name: torch.from_numpy(view.copy()) for name, view in self._views(row).items()}
-
-
-@cache
-def load_kernel() -> None:
-    """Compile it, or load it from the cache."""
-    one, index = np.ones((1, 1), np.float32), np.ones(1, np.int64)
-    state, widths = np.zeros((6, 2), np.float32), np.ones(2, np.int64)
-    train_round(state, widths, one, one, index - 1, index, np.ones(1), 0, False, False)

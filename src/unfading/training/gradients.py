@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -21,26 +20,29 @@ def mean_row_gradient(model: Model, rows: Rows, objective: Objective, size: Magn
     layers = model.dense_layers()
     weights = sum(value.numel() for value in model.parameters())
     totals = {name: torch.zeros_like(value) for name, value in model.trainable().items()}
-    for inputs, targets in _batches(model, rows, 4096 if layers else max(2**24 // weights, 1)):
+    most = min(4096 if layers else max(2**24 // weights, 1), 64 if len(rows.x.shape) > 2 else 2**24)
+    for inputs, targets in _batches(model, rows, most):
         if layers:
             sums = _dense_sums(model, layers, inputs, targets, objective, size)
         else:
             each = _row_gradients(model, inputs, targets, objective)
-            sums = [size(gradients).sum(dim=0) for gradients in each]
-        for total, part in zip(totals.values(), sums, strict=True):
-            total += part
+            sums = {name: size(rows).sum(dim=0) for name, rows in zip(totals, each, strict=True)}
+        for name in totals.keys() & sums.keys():
+            totals[name] += sums[name]
     return {name: total / len(rows) for name, total in totals.items()}
 
 
-def mean_squared_batch_gradient(
-    model: Model, rows: Rows, rng: np.random.Generator, batches: int, size: int
+def mean_batch_gradient(
+    model: Model, rows: Rows, objective: Objective, size: Magnitude, batch_size: int
 ) -> Tensors:
-    drawn = rng.integers(0, len(rows), batches * size)
+    """The same mean, over batches of the rows in their order."""
     totals = {name: torch.zeros_like(value) for name, value in model.trainable().items()}
-    for inputs, targets in _batches(model, Rows(rows.x[drawn], rows.y[drawn]), size):
-        gradients = gradients_of(model.loss(model(inputs), targets), model)
+    batches = 0
+    for inputs, targets in _batches(model, rows, batch_size):
+        gradients = gradients_of(objective(model(inputs), targets), model)
         for total, gradient in zip(totals.values(), gradients, strict=True):
-            total.addcmul_(gradient, gradient)
+            total += size(gradient)
+        batches += 1
     return {name: total / batches for name, total in totals.items()}
 
 
@@ -53,29 +55,33 @@ def _batches(model: Model, rows: Rows, size: int) -> Iterator[tuple[Tensor, Tens
     for layer in model.modules():
         if isinstance(layer, nn.RNNBase) and model.device.type == "cuda":
             layer.train()  # cuDNN has no backward pass for them otherwise
-    size = min(size, 64) if len(rows.x.shape) > 2 else size
     targets = torch.tensor(rows.y, dtype=torch.float32, device=model.device).split(size)
     return zip(make_feed(rows.x, model.recipe, model.device).in_order(size), targets, strict=True)
 
 
 def _dense_sums(
     model: Model,
-    layers: list[nn.Linear],
+    layers: list[list[tuple[str, str]]],
     inputs: Tensor,
     targets: Tensor,
     objective: Objective,
     size: Magnitude,
-) -> list[Tensor]:
+) -> Tensors:
     """A row's gradient is an outer product, so the sum of its sizes is one matrix product."""
     entering: list[Tensor] = []
     leaving: list[Tensor] = []
-    for layer in layers:
+    for blocks in layers:
+        weight, bias = (
+            torch.cat([*map(model.get_parameter, n)]) for n in zip(*blocks, strict=True)
+        )
         entering.append(leaving[-1].relu() if leaving else inputs.flatten(1))
-        leaving.append(layer(entering[-1]))
+        leaving.append(nn.functional.linear(entering[-1], weight, bias))
     errors = torch.autograd.grad(objective(leaving[-1], targets) * len(inputs), leaving)
-    sums = []
-    for error, activation in zip(errors, entering, strict=True):
-        sums += [size(error).T @ size(activation.detach()), size(error).sum(dim=0)]
+    sums = {}
+    for blocks, error, activation in zip(layers, errors, entering, strict=True):
+        parts = size(error).split([len(model.get_parameter(bias)) for _, bias in blocks], dim=1)
+        for names, part in zip(blocks, parts, strict=True):
+            sums[names[0]], sums[names[1]] = part.T @ size(activation.detach()), part.sum(dim=0)
     return sums
 
 

@@ -34,6 +34,11 @@ class GrowingHead(nn.Module):
     def grow(self, outputs: int) -> None:
         raise NotImplementedError
 
+    def taught_with(self, targets: Tensor) -> Tensor:
+        """For each row, the outputs that came in the same task as its class."""
+        blocks = targets.split([len(block) for block in self.weights], dim=1)
+        return torch.cat([each.any(dim=1, keepdim=True).expand_as(each) for each in blocks], 1)
+
     def widen(self, features: int) -> None:
         """Old classes start by ignoring the new features."""
         for i, block in enumerate(self.weights):
@@ -52,23 +57,44 @@ class LinearHead(GrowingHead):
     gradient of its own, and new rows are scaled by it.
     """
 
-    def __init__(self, features: int, normal: bool) -> None:
+    def __init__(self, features: int, init: str, classes: int | None = None) -> None:
+        """Xavier's bound counts the `classes` in the end, where those are known."""
         super().__init__(features)
-        self.normal = normal
+        self.init, self.classes = init, classes
         self.biases = nn.ParameterList()
         self.decay = nn.Parameter(torch.ones(()))
 
     def grow(self, outputs: int) -> None:
         decay = self.decay.detach()
         weights = self._uniform(outputs, self.features)
-        if self.normal:
+        if self.init == "normal":
             weights = torch.randn(outputs, self.features) * self.features**-0.5
+        biases = self._uniform(outputs)
+        if self.init == "xavier":
+            weights *= (6 * self.features / (self.features + (self.classes or outputs))) ** 0.5
+            biases.zero_()
         self.weights.append(nn.Parameter(weights.to(decay.device) * decay))
-        self.biases.append(nn.Parameter(self._uniform(outputs).to(decay.device) * decay))
+        self.biases.append(nn.Parameter(biases.to(decay.device) * decay))
 
     def forward(self, features: Tensor) -> Tensor:
         biases = torch.cat(list(self.biases)) + 0 * self.decay
         return functional.linear(features, torch.cat(list(self.weights)), biases)
+
+
+class NormalisedHead(LinearHead):
+    """Batch normalisation of each output, as GDumb's MLP has it."""
+
+    def __init__(self, features: int) -> None:
+        super().__init__(features, "pytorch")
+        self.norms = nn.ModuleList()
+
+    def grow(self, outputs: int) -> None:
+        super().grow(outputs)
+        self.norms.append(nn.BatchNorm1d(outputs, 1e-6, device=self.decay.device))
+
+    def forward(self, features: Tensor) -> Tensor:
+        blocks = super().forward(features).split([len(block) for block in self.weights], dim=1)
+        return torch.cat([norm(block) for norm, block in zip(self.norms, blocks, strict=True)], 1)
 
 
 class CosineHead(GrowingHead):

@@ -1,4 +1,4 @@
-"""A whole round of MLP training with Adam and squared error, in one compiled call.
+"""A whole round of MLP training in one compiled call.
 
 Everything compiled lives in this file: Numba's cache does not notice changes in another.
 All weights are one flat array. Each layer is its (inputs, outputs) matrix, then its biases.
@@ -16,6 +16,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 # The moments of a dead unit decay into subnormal numbers, which are many times slower.
 NEGLIGIBLE = np.float32(1e-30)
+LEAST_LOGIT = np.float32(-40)  # for the same reason
 ZERO = np.float32(0)
 
 
@@ -69,14 +70,38 @@ def _mask_and_sum(errors: Array, activations: Array, sums: Array) -> None:
 
 
 @compiled
-def _output_errors(outputs: Array, bias: Array, y: Array, batch: Array, sums: Array) -> None:
-    """Turn the outputs, in place, into the gradient of the mean squared error."""
-    scale = np.float32(2 / outputs.size)
+def _squared_error(outputs: Array, bias: Array, y: Array, batch: Array, sums: Array) -> float:
+    """The loss. The outputs become its gradient, in place."""
+    scale, loss = np.float32(2 / outputs.size), 0.0
     sums[:] = 0
     for i in range(outputs.shape[0]):
         for j in range(outputs.shape[1]):
-            outputs[i, j] = scale * (outputs[i, j] + bias[j] - y[batch[i], j])
+            difference = outputs[i, j] + bias[j] - y[batch[i], j]
+            outputs[i, j] = scale * difference
             sums[j] += outputs[i, j]
+            loss += difference * difference
+    return float(loss / outputs.size)
+
+
+@compiled
+def _cross_entropy(outputs: Array, bias: Array, y: Array, batch: Array, sums: Array) -> float:
+    """The loss. The outputs become its gradient, in place."""
+    scale, loss = np.float32(1 / len(outputs)), 0.0
+    sums[:] = 0
+    for i in range(len(outputs)):
+        row, target, top, total = outputs[i], y[batch[i]], np.float32(-np.inf), ZERO
+        for j in range(len(row)):
+            row[j] += bias[j]
+            top = max(top, row[j])
+        for j in range(len(row)):
+            loss -= target[j] * (row[j] - top)
+            row[j] = np.exp(max(row[j] - top, LEAST_LOGIT))
+            total += row[j]
+        loss += np.log(total)
+        for j in range(len(row)):
+            row[j] = scale * (row[j] / total - target[j])
+            sums[j] += row[j]
+    return float(loss / len(outputs))
 
 
 @compiled
@@ -114,6 +139,23 @@ def _adam(
 
 
 @compiled
+def _sgd(
+    weights: Array, gradient: Array, first: Array, moves: Array, rate: float, momentum: float
+) -> None:
+    for i in range(len(weights)):
+        m = np.float32(momentum) * first[i] + gradient[i]
+        first[i] = ZERO if abs(m) < NEGLIGIBLE else m
+        moves[i] = np.float32(rate) * m
+        weights[i] -= moves[i]
+
+
+@compiled
+def _descend(weights: Array, gradient: Array, rate: float) -> None:
+    for i in range(len(weights)):
+        weights[i] -= np.float32(rate) * gradient[i]
+
+
+@compiled
 def train_round(
     state: Array,
     widths: Array,
@@ -123,10 +165,13 @@ def train_round(
     sizes: Array,
     rates: Array,
     steps_before: int,
+    softmax: bool,
+    is_adam: bool,
+    momentum: float,
     penalized: bool,
     follows_path: bool,
 ) -> Array:
-    """The rows of `state` are weights, Adam's two moments, penalty weight, anchor and path.
+    """The rows of `state` are weights, the optimiser's moments, penalty weight, anchor and path.
 
     Returns each step's loss.
     """
@@ -159,13 +204,13 @@ def train_round(
             np.dot(below, matrix, above)
             if k < layers - 1:
                 _add_bias_and_rectify(above, bias)
+            elif softmax:
+                losses[step] = _cross_entropy(above, bias, y, batch, gradient[count - len(bias) :])
             else:
-                _output_errors(above, bias, y, batch, gradient[count - len(bias) :])
+                losses[step] = _squared_error(above, bias, y, batch, gradient[count - len(bias) :])
             below = above
 
         error = below
-        for value in error.ravel():  # each is twice a difference, over their number
-            losses[step] += value * value * error.size / 4
         for k in range(layers - 1, -1, -1):
             below = _block(activations, blocks[k], size, widths[k])
             np.dot(below.T, error, _layer(gradient, starts[k], widths[k], widths[k + 1])[0])
@@ -179,7 +224,12 @@ def train_round(
         if penalized:
             for i in range(count):
                 gradient[i] += stiffness[i] * (weights[i] - anchor[i])
-        _adam(weights, gradient, first, second, moves, rates[step], steps_before + step + 1)
+        if is_adam:
+            _adam(weights, gradient, first, second, moves, rates[step], steps_before + step + 1)
+        elif momentum or follows_path:
+            _sgd(weights, gradient, first, moves, rates[step], momentum)
+        else:
+            _descend(weights, gradient, rates[step])
         if follows_path:
             for i in range(count):
                 path[i] += gradient[i] * moves[i]

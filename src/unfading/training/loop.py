@@ -1,6 +1,6 @@
 """One task's training: choose a trainer, run its rounds, follow the validation score."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Protocol
 
@@ -9,7 +9,8 @@ import torch
 from unfading.contract import Array
 from unfading.errors import InputError, LearnerError
 from unfading.training.model import Model
-from unfading.training.plan import Plan, Round, Session, Timetable
+from unfading.training.plan import Plan, Session
+from unfading.training.timetable import Round, Timetable
 from unfading.training.torch_trainer import TorchTrainer
 
 PATIENCE, SMALLEST_GAIN = 10, 1e-3
@@ -18,17 +19,23 @@ PATIENCE, SMALLEST_GAIN = 10, 1e-3
 class Trainer(Protocol):
     name: str
 
-    def run(self, this: Round) -> Array:
-        """Returns each step's loss."""
+    def run(self, this: Round, stops: Collection[int], look: Callable[[int], None]) -> Array:
+        """Returns each step's loss. Calls `look(done)` after each number of steps in `stops`."""
 
 
 def why_not_fused(model: Model, custom_step: bool) -> str | None:
     if custom_step:
         return "this method changes the loss or the gradients"
+    recipe, on_labels = model.recipe, model.target == "labels"
     if model.dense_layers() is None:
-        return "it trains only the float32 MLP, on numeric targets"
-    if model.recipe.optimizer != "adam" or model.recipe.weight_decay:
-        return "it has only Adam without weight decay"
+        return "it trains only the float32 MLP, with a linear head"
+    if on_labels and (recipe.loss != "cross_entropy" or recipe.outputs == "task"):
+        return "on labels it has only loss=cross_entropy, with outputs=seen or all"
+    if recipe.weight_decay or recipe.clip_value or recipe.clip_norm or recipe.shift:
+        return "it has no weight decay, clipping or shifts"
+    grows = on_labels and recipe.outputs == "seen"
+    if grows and recipe.optimizer != "sgd" and recipe.carry_optimizer:
+        return "it cannot carry Adam's state over while the head grows"
     return None if model.device.type == "cpu" else "it runs only on the CPU"
 
 
@@ -42,7 +49,7 @@ def takes_fused(model: Model, custom_step: bool) -> bool:
 def warm_up(model: Model, custom_step: bool) -> None:
     """Load the trainer now, or the first run in a process would count that as training."""
     if takes_fused(model, custom_step):
-        from unfading.training.fused import load_kernel
+        from unfading.training.compiling import load_kernel
 
         load_kernel()
     else:
@@ -57,11 +64,16 @@ def train(
     validate: Callable[[], float] | None = None,
     pause: Callable[[float], None] = lambda share_done: None,
     log: Callable[[int, float, float], None] = lambda step, loss, rate: None,
+    stops: range = range(0),
+    look: Callable[[int], None] = lambda steps_done: None,
 ) -> str:
-    """Go on from where `session` stands. Returns the name of the trainer."""
+    """Go on from where `session` stands. Returns the name of the trainer.
+
+    `look` is called whenever the task's steps so far are in `stops`.
+    """
     recipe = model.recipe
     trainer: Trainer
-    if takes_fused(model, bool(plan.loss or plan.transform)):
+    if takes_fused(model, bool(plan.loss or plan.transform or plan.path_without_penalty)):
         from unfading.training.fused import FusedTrainer
 
         trainer = FusedTrainer(model, plan, session)
@@ -71,7 +83,8 @@ def train(
     while session.round < timetable.rounds:
         this = timetable.round(session.round)
         rates = this.rates * session.rate_factor
-        losses = trainer.run(replace(this, rates=rates))
+        due = {n for n in range(1, len(rates) + 1) if session.steps + n in stops}
+        losses = trainer.run(replace(this, rates=rates), due, lambda n: look(session.steps + n))
         for i, (loss, rate) in enumerate(zip(losses.tolist(), rates.tolist(), strict=True)):
             log(session.steps + i, loss, rate)
         session.round += 1

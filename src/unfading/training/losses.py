@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from unfading.training.model import Model
+from unfading.training.objectives import among
 from unfading.training.plan import Batch
 
 # From a batch, with the features and outputs of its one forward pass, to a number.
@@ -20,6 +21,7 @@ class Loss:
     own: Callable[[Batch], Tensor] | None = None
     covered: Tensor | None = None  # the outputs that the recipe's loss covers, if not all
     targets: Callable[[Batch], Tensor] | None = None  # in place of the batch's
+    rivals: Callable[[Batch], Tensor] | None = None  # marks the outputs in a batch's softmax
     terms: tuple[Term, ...] = ()
 
     def __call__(self, batch: Batch) -> Tensor:
@@ -30,7 +32,8 @@ class Loss:
         else:
             targets = self.targets(batch) if self.targets else batch.targets
             covered = slice(None) if self.covered is None else self.covered
-            total = self.model.loss(outputs[:, covered], targets[:, covered])
+            own = among(outputs, self.rivals(batch)) if self.rivals else outputs
+            total = self.model.loss(own[:, covered], targets[:, covered])
         for term in self.terms:
             total = total + term(batch, features, outputs)
         return total

@@ -14,9 +14,10 @@ from unfading.core.inputs import Inputs
 from unfading.errors import InputError
 from unfading.runtime.devices import computing_in, pick_device, pick_precision
 from unfading.training.feeds import make_feed
-from unfading.training.heads import CosineHead, GrowingHead, LinearHead
-from unfading.training.networks import IMAGE_NETWORKS, MLP, build_body, dense, is_image
-from unfading.training.objectives import objective_for
+from unfading.training.heads import CosineHead, GrowingHead, LinearHead, NormalisedHead
+from unfading.training.networks import MLP, build_body, dense, is_image
+from unfading.training.objectives import among, objective_for
+from unfading.training.published import draw_published_weights
 from unfading.training.recipes import Recipe
 
 
@@ -45,6 +46,8 @@ class Model(nn.Module):
             )
             self.body = body.float().cpu()
             self.head = self._build_head(spec, self._feature_count())
+        if recipe.draws == "published":
+            draw_published_weights(self, seed)
         self._place()
 
     def grow_to(self, task: int) -> None:
@@ -117,11 +120,14 @@ class Model(nn.Module):
         if spec.target == "labels":
             if self.recipe.head == "cosine":
                 return CosineHead(features, self.recipe.cosine_scale, self.recipe.cosine_offset)
-            return LinearHead(features, normal=self.recipe.network == "resnet32")
+            if self.recipe.network == "mlp-bn":
+                return NormalisedHead(features)
+            is_iirc = (self.recipe.network, self.recipe.init) == ("resnet32", "zero_bias")
+            return LinearHead(features, "normal" if is_iirc else self.recipe.init, spec.classes)
         if self.recipe.head == "cosine":
             raise InputError("head=cosine is for labels, but this stream has numeric targets.")
-        if self.recipe.network in ("mlp", *IMAGE_NETWORKS):
-            return dense(features, spec.outputs)
+        if not self.recipe.has_own_network:
+            return dense(features, spec.outputs, self.recipe.init)
         if features != spec.outputs:
             raise InputError(
                 f"The network gives {features} outputs a row, but the stream has {spec.outputs}."
@@ -133,12 +139,20 @@ class Model(nn.Module):
         assert isinstance(self.head, GrowingHead)
         return self.head
 
-    def dense_layers(self) -> list[nn.Linear] | None:
-        """The layers of a plain float32 MLP, or None for any other network."""
-        is_plain = isinstance(self.body, MLP) and isinstance(self.head, nn.Linear)
+    def dense_layers(self) -> list[list[tuple[str, str]]] | None:
+        """For a plain float32 MLP, the names of each layer's weights and biases. Otherwise None.
+
+        A head that has grown has several pairs, which lie side by side.
+        """
+        is_plain = isinstance(self.body, MLP) and type(self.head) in (nn.Linear, LinearHead)
         if not is_plain or self.precision != "float32":
             return None
-        return [layer for layer in self.modules() if isinstance(layer, nn.Linear)]
+        named = (name for name, layer in self.named_modules() if isinstance(layer, nn.Linear))
+        layers = [[(f"{name}.weight", f"{name}.bias")] for name in named]
+        if isinstance(self.head, LinearHead):
+            blocks = range(len(self.head.weights))
+            layers.append([(f"head.weights.{i}", f"head.biases.{i}") for i in blocks])
+        return layers
 
     def features(self, inputs: Tensor) -> Tensor:
         if self.recipe.has_own_network:  # which may use view(), or look tokens up
@@ -156,7 +170,13 @@ class Model(nn.Module):
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Averaged over the rows and over the outputs that it covers."""
-        return self.objective.loss(outputs, targets)
+        return self.objective.loss(self.competing(outputs, targets), targets)
+
+    def competing(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """With `outputs=task`, a row's class has only the classes of its own task for rivals."""
+        if self.recipe.outputs != "task":
+            return outputs
+        return among(outputs, self.growing_head.taught_with(targets))
 
     @torch.no_grad()
     def infer(self, x: Inputs, features: bool = False) -> Tensor:
@@ -198,7 +218,8 @@ def _rests(layer: nn.Module, body: nn.Module) -> bool:
 def model_device(recipe: Recipe, spec: Spec) -> torch.device:
     """`auto` leaves a small MLP on the CPU, where the fused trainer outruns any GPU."""
     is_small = recipe.network == "mlp" and max(recipe.hidden, default=0) <= 256
-    could_fuse = is_small and spec.target == "values" and recipe.trainer != "torch"
+    has_its_loss = spec.target == "values" or recipe.loss == "cross_entropy"
+    could_fuse = is_small and has_its_loss and recipe.trainer != "torch"
     if spec.device == "auto" and (could_fuse or recipe.trainer == "fused"):
         return torch.device("cpu")
     return pick_device(spec.device)

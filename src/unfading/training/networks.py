@@ -13,7 +13,8 @@ from unfading.errors import InputError, unknown_name
 from unfading.runtime.usercode.loading import load_object
 from unfading.training.recipes import Recipe
 
-IMAGE_NETWORKS = ("resnet32", "resnet50")
+IMAGE_NETWORKS = ("resnet18", "resnet32", "resnet50")
+NETWORKS = ("mlp", "mlp-bn", *IMAGE_NETWORKS)
 
 
 def build_body(recipe: Recipe, spec: Spec) -> nn.Module:
@@ -24,12 +25,14 @@ def build_body(recipe: Recipe, spec: Spec) -> nn.Module:
     if "::" in network:
         return _own_network(load_object(network), spec)
     if network == "mlp":
-        return MLP(math.prod(spec.input_shape), recipe.hidden)
+        return MLP(math.prod(spec.input_shape), recipe.hidden, recipe.init)
+    if network == "mlp-bn":
+        return normalised_mlp(math.prod(spec.input_shape), recipe.hidden)
     if network not in IMAGE_NETWORKS:
-        raise unknown_name("network", network, ["mlp", *IMAGE_NETWORKS, "file.py::Class"])
+        raise unknown_name("network", network, [*NETWORKS, "file.py::Class"])
     if not is_image(spec.input_shape):
         raise InputError(f"{network} needs images, but the inputs have shape {spec.input_shape}.")
-    return resnet32() if network == "resnet32" else resnet50()
+    return {"resnet18": resnet18, "resnet32": resnet32, "resnet50": resnet50}[network]()
 
 
 def is_image(shape: tuple[int, ...]) -> bool:
@@ -51,17 +54,28 @@ def _own_network(network: Any, spec: Spec) -> nn.Module:
     return network
 
 
-def dense(inputs: int, outputs: int) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs)  # its weights start uniform in ±1/√inputs
-    nn.init.zeros_(layer.bias)
+def dense(inputs: int, outputs: int, init: str) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)  # its weights and biases start uniform in ±1/√inputs
+    if init == "xavier":
+        nn.init.xavier_uniform_(layer.weight)
+    if init != "pytorch":
+        nn.init.zeros_(layer.bias)
     return layer
 
 
 class MLP(nn.Sequential):
-    def __init__(self, inputs: int, hidden: tuple[int, ...]) -> None:
+    def __init__(self, inputs: int, hidden: tuple[int, ...], init: str) -> None:
         super().__init__(nn.Flatten())
         for widths in pairwise((inputs, *hidden)):
-            self.extend([dense(*widths), nn.ReLU()])
+            self.extend([dense(*widths, init), nn.ReLU()])
+
+
+def normalised_mlp(inputs: int, hidden: tuple[int, ...]) -> nn.Module:
+    """GDumb's. The model normalises its outputs too."""
+    body = nn.Sequential(nn.Flatten())
+    for widths in pairwise((inputs, *hidden)):
+        body.extend([nn.Linear(*widths, bias=False), nn.BatchNorm1d(widths[1], 1e-6), nn.ReLU()])
+    return body
 
 
 class Residual(nn.Module):
@@ -92,16 +106,26 @@ def _pooled(layers: list[nn.Module], fan: Any) -> nn.Module:
     return body
 
 
+def resnet18() -> nn.Module:
+    """The form for small images: a 3×3 stem, and no pooling after it."""
+    return _basic_blocks([64] * 2 + [128] * 2 + [256] * 2 + [512] * 2, "fan_out", True)
+
+
 def resnet32() -> nn.Module:
     """IIRC's CIFAR network: projection shortcuts, and no ReLU after the last block."""
-    layers, inputs = [*_convolve(3, 16, 3), nn.ReLU(inplace=True)], 16
-    for block, width in enumerate([16] * 5 + [32] * 5 + [64] * 5):
+    return _basic_blocks([16] * 5 + [32] * 5 + [64] * 5, "fan_in", False)
+
+
+def _basic_blocks(widths: list[int], fan: str, ends_in_relu: bool) -> nn.Module:
+    layers, inputs = [*_convolve(3, widths[0], 3), nn.ReLU(inplace=True)], widths[0]
+    for block, width in enumerate(widths, start=1):
         stride = 1 if width == inputs else 2
         branch = [*_convolve(inputs, width, 3, stride), nn.ReLU(inplace=True)]
         branch += _convolve(width, width, 3)
-        layers.append(Residual(branch, _shortcut(inputs, width, stride), final_relu=block < 14))
+        rectifies = ends_in_relu or block < len(widths)
+        layers.append(Residual(branch, _shortcut(inputs, width, stride), rectifies))
         inputs = width
-    return _pooled(layers, "fan_in")
+    return _pooled(layers, fan)
 
 
 def resnet50() -> nn.Module:

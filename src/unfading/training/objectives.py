@@ -14,7 +14,7 @@ from unfading.training.recipes import Recipe
 
 @dataclass(frozen=True)
 class Objective:
-    loss: Callable[[Tensor, Tensor], Tensor]  # of outputs and targets: a mean over the rows
+    loss: Callable[..., Tensor]  # of outputs and targets: a mean over the rows
     as_targets: Callable[[Tensor], Tensor]  # a teacher's outputs, to be trained toward
     as_scores: Callable[[Tensor], Tensor]  # outputs that can be compared between rows
 
@@ -28,8 +28,20 @@ SOFTMAX = Objective(
 )
 
 
+def among(outputs: Tensor, rivals: Tensor) -> Tensor:
+    """Takes the other outputs out of a softmax. -inf would give NaN with a target of 0."""
+    return outputs.masked_fill(~rivals, -1e9)
+
+
+def row_losses(objective: Objective, outputs: Tensor, targets: Tensor) -> Tensor:
+    each = objective.loss(outputs, targets, reduction="none")
+    return each.reshape(len(outputs), -1).mean(dim=1)
+
+
 def objective_for(recipe: Recipe, spec: Spec) -> Objective:
     if recipe.loss != "cross_entropy":
+        if recipe.outputs == "task":
+            raise InputError("outputs=task narrows a softmax, so it needs loss=cross_entropy.")
         return SQUARED_ERROR if spec.kind == "numbers" else SIGMOID
     if spec.kind != "class":
         has = "numeric targets" if spec.kind == "numbers" else "sets of labels"

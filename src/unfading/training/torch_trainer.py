@@ -1,11 +1,11 @@
 """The trainer for any module on any device. No step waits for the device."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from unfading.contract import Array
 from unfading.core.hashing import generator
@@ -13,7 +13,9 @@ from unfading.errors import InputError
 from unfading.runtime.isolation import seed_globals
 from unfading.training.feeds import make_feed
 from unfading.training.model import Model
-from unfading.training.plan import Batch, Plan, Round, Rows, Session
+from unfading.training.plan import Batch, Plan, Rows, Session
+from unfading.training.reservoir import Drawn
+from unfading.training.timetable import Round
 
 
 class TorchTrainer:
@@ -38,8 +40,9 @@ class TorchTrainer:
     def _build_optimizer(self) -> torch.optim.Optimizer:
         recipe, parameters = self.model.recipe, list(self.parameters.values())
         optimizer: torch.optim.Optimizer
-        if recipe.optimizer == "adam":
-            optimizer = torch.optim.Adam(parameters, weight_decay=recipe.weight_decay, foreach=True)
+        if recipe.optimizer != "sgd":
+            adam = torch.optim.Adam if recipe.optimizer == "adam" else torch.optim.AdamW
+            optimizer = adam(parameters, weight_decay=recipe.weight_decay, foreach=True)
         else:
             optimizer = torch.optim.SGD(
                 parameters, momentum=recipe.momentum, weight_decay=recipe.weight_decay, foreach=True
@@ -53,8 +56,9 @@ class TorchTrainer:
                 state[key] = torch.empty_like(value).copy_(state[key])
         return optimizer
 
-    def run(self, this: Round) -> Array:
-        smallest = min(*this.sizes, self.aside.size if self.aside else 2)
+    def run(self, this: Round, stops: Collection[int], look: Callable[[int], None]) -> Array:
+        aside_sizes = [len(rows) for rows in this.drawn.rows if len(rows)] if this.drawn else []
+        smallest = min(*this.sizes, *aside_sizes, self.aside.size if self.aside else 2)
         if self.model.needs_two_rows and smallest < 2:
             raise InputError(
                 f"In task {self.session.task} a batch has one row, and this network's batch "
@@ -67,13 +71,31 @@ class TorchTrainer:
         if self.aside:
             asides = self.aside.sample(len(this.sizes), generator(self.seed, "aside", *position))
             batches = (replace(b, aside=aside) for b, aside in zip(batches, asides, strict=True))
+        if this.drawn:
+            batches = self._with_drawn(batches, this.sizes, this.drawn, position)
         self.model.train()
         losses = torch.zeros(len(this.sizes), device=self.model.device)
-        for batch, rate, loss in zip(batches, this.rates.tolist(), losses, strict=True):
+        steps = zip(batches, this.rates.tolist(), losses, strict=True)
+        for done, (batch, rate, loss) in enumerate(steps, start=1):
             self.optimizer.param_groups[0]["lr"] = rate
             loss.copy_(self._step(batch).reshape(()))
+            if done in stops:
+                look(done)
+                self.model.train()
         self.optimizer.zero_grad()
         return losses.cpu().numpy()
+
+    def _with_drawn(
+        self, batches: Iterator[Batch], sizes: list[int], drawn: Drawn, position: tuple[int, int]
+    ) -> Iterator[Batch]:
+        device, counts = self.model.device, [len(rows) for rows in drawn.rows]
+        rng = generator(self.seed, "aside", *position)
+        asides = self.source.batches(np.concatenate(drawn.rows), [n for n in counts if n], rng)
+        slots = torch.tensor(np.concatenate(drawn.slots), device=device).split(counts)
+        taken = torch.tensor(drawn.taken, device=device).split(sizes)
+        for batch, read, written in zip(batches, slots, taken, strict=True):
+            aside = replace(next(asides), rows=read) if len(read) else None
+            yield replace(batch, aside=aside, slots=written)
 
     def _step(self, batch: Batch) -> Tensor:
         model, plan = self.model, self.plan
@@ -83,24 +105,27 @@ class TorchTrainer:
         if plan.transform:
             plan.transform(batch)
         with torch.no_grad():
+            before = self._weights_and_gradients() if plan.path_without_penalty else {}
             for value, weight, anchor in self.penalized:
                 if value.grad is not None:
                     value.grad.addcmul_(weight, value - anchor)
-            if plan.path_integral:
-                self._step_along_path()
-            else:
-                self.optimizer.step()
+            if model.recipe.clip_value:
+                nn.utils.clip_grad_value_(self.parameters.values(), model.recipe.clip_value)
+            if model.recipe.clip_norm:
+                nn.utils.clip_grad_norm_(self.parameters.values(), model.recipe.clip_norm)
+            if plan.path_integral and not before:
+                before = self._weights_and_gradients()
+            self.optimizer.step()
+            for name, (old, gradient) in before.items():
+                self.session.path[name].addcmul_(gradient, old - self.parameters[name])
         return loss.detach()
 
-    def _step_along_path(self) -> None:
-        before: dict[str, tuple[Tensor, Tensor]] = {
+    def _weights_and_gradients(self) -> dict[str, tuple[Tensor, Tensor]]:
+        return {
             name: (value.clone(), value.grad.clone())
             for name, value in self.parameters.items()
             if value.grad is not None
         }
-        self.optimizer.step()
-        for name, (value, gradient) in before.items():
-            self.session.path[name].addcmul_(gradient, value - self.parameters[name])
 
 
 class _Source:

@@ -6,6 +6,7 @@ import numpy as np
 from torch.nn import functional
 
 from unfading.contract import Array, Lesson, Spec
+from unfading.errors import InputError
 from unfading.learners.base import hcv
 from unfading.learners.base.memory import MemoryLearner, MemorySettings
 
@@ -21,6 +22,15 @@ class ExemplarLearner(MemoryLearner):
     targets = ("labels",)
     custom_step = distils = True
     needs_alone = ("the stored rows", "the teacher")
+
+    def defaults(self, spec: Spec) -> dict[str, Any]:
+        """They were published with a sigmoid for each class, and a head that grows."""
+        return super().defaults(spec) | {"loss": "bce", "outputs": "seen"}
+
+    def check(self, spec: Spec) -> None:
+        super().check(spec)
+        if self.settings.outputs == "all":
+            raise InputError(f"{self.name} tells old outputs from new ones: use outputs=seen.")
 
     def start(self, spec: Spec, seed: int) -> None:
         super().start(spec, seed)

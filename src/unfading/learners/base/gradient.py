@@ -3,6 +3,7 @@
 Each of those calls super() and builds on what it gets, so methods combine by inheritance.
 """
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,6 +17,7 @@ from unfading.core.hashing import generator
 from unfading.core.inputs import Inputs
 from unfading.errors import InputError
 from unfading.learners.base.combining import merge_methods
+from unfading.learners.base.mnist_settings import mnist_settings
 from unfading.metrics.scores import row_scores
 from unfading.runtime.devices import computing_in
 from unfading.runtime.isolation import seed_globals
@@ -24,7 +26,8 @@ from unfading.training.losses import Loss, Term
 from unfading.training.model import Model
 from unfading.training.networks import is_image
 from unfading.training.plan import Batch, Plan, Rows, Session, Tensors
-from unfading.training.recipes import RECIPES, Recipe
+from unfading.training.published import PublishedDraws
+from unfading.training.recipes import RECIPES, Recipe, check_recipe
 from unfading.training.scaling import Scaler
 
 __all__ = ["Batch", "GradientLearner", "Plan", "Rows"]  # what a method of one's own needs
@@ -49,6 +52,9 @@ class GradientLearner(Learner):
     why_uncombinable: ClassVar[str | None] = None
     transient: ClassVar[tuple[str, ...]] = ("done_once",)
     rule_hooks = ("learn", "prepare", "plan", "consolidate")
+    # Part of the state only where a setting asks for them.
+    published: PublishedDraws | None = None
+    classes_so_far: int | None = None  # where the head holds later classes too
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -59,9 +65,11 @@ class GradientLearner(Learner):
     def defaults(self, spec: Spec) -> dict[str, Any]:
         family = spec.recipe.removesuffix("-classes")
         defaults = RECIPES[spec.recipe] | self.recipes.get("*", {}) | self.recipes.get(family, {})
+        names = [vars(each).get("name", "") for each in type(self).__mro__]
+        defaults |= mnist_settings(spec.recipe, names, getattr(self.settings, "total", None))
         if self.settings.has_own_network:  # it gets the rows as they are, unless it asks
             defaults["standardize"] = False
-        if self.settings.loss == "cross_entropy":
+        if "cross_entropy" in (self.settings.loss, defaults.get("loss")):
             defaults["decision"] = "top"
         if self.settings.model_fields_set & {"steps", "epochs"}:
             return {key: value for key, value in defaults.items() if key not in ("steps", "epochs")}
@@ -73,6 +81,7 @@ class GradientLearner(Learner):
         super().check(spec)
         if spec.kind == "numbers" and self.given.get("loss") == "bce":
             raise InputError("loss=bce is for labels. Numeric targets take the squared error.")
+        check_recipe(self.settings, spec)
         takes_fused(Model(self.settings, spec, 0), self.custom_step)
 
     def start(self, spec: Spec, seed: int) -> None:
@@ -84,6 +93,10 @@ class GradientLearner(Learner):
         self.trainers: list[str] = []
         self.done_once: set[object] = set()  # within the task
         self.steps = self.stored_rows = 0
+        if self.settings.draws == "published":
+            self.published = PublishedDraws(seed)
+        if self.settings.outputs == "all":
+            self.classes_so_far = 0
         if self.model.was_converted:
             self.warn("Your network's weights were converted to float32.")
         if unused := self._unused_settings():
@@ -94,7 +107,11 @@ class GradientLearner(Learner):
         """Those that were changed, though this stream or another setting leaves them no part."""
         chosen, on_images = self.settings, self.spec.recipe.startswith(("image", "cifar"))
         is_idle = {
-            "hidden": chosen.network != "mlp",
+            "hidden": chosen.network not in ("mlp", "mlp-bn"),
+            "init": chosen.network != "mlp"
+            and (chosen.head == "cosine" or self.spec.kind == "numbers"),
+            "decay": not getattr(chosen, "online", True),
+            "temperature": chosen.loss != "cross_entropy",
             "momentum": chosen.optimizer != "sgd",
             "cosine_scale": chosen.head != "cosine",
             "cosine_offset": chosen.head != "cosine",
@@ -111,13 +128,17 @@ class GradientLearner(Learner):
     def prepare(self, lesson: Lesson) -> None:
         """Once before each task, while the model is still the previous task's."""
         self.model.grow_to(self.session.task)
-        if self.spec.target == "labels" and lesson.new_outputs:
+        if self.classes_so_far is not None:
+            self.classes_so_far += len(lesson.new_outputs)
+        if self.spec.target == "labels" and (
+            new := lesson.y.shape[1] - self.model.growing_head.outputs
+        ):
             seed_globals(self.seed, "head", self.session.task)
-            self.model.growing_head.grow(len(lesson.new_outputs))
+            self.model.growing_head.grow(new)
 
     def plan(self, lesson: Lesson) -> Plan:
         """How to train on this task. A resumed run asks again, so it must change no state."""
-        return Plan(Rows(lesson.x, lesson.y))
+        return Plan(Rows(lesson.x, lesson.y), published=self.published)
 
     def amended(
         self,
@@ -125,16 +146,18 @@ class GradientLearner(Learner):
         *terms: Term,
         covered: torch.Tensor | None = None,
         targets: Callable[[Batch], torch.Tensor] | None = None,
+        rivals: Callable[[Batch], torch.Tensor] | None = None,
         transform: Callable[[Batch], None] | None = None,
         **fields: Any,
     ) -> Plan:
         """`plan` with more in it, and all that other methods have put there.
 
         Each of `terms` is added to the loss. The recipe's loss may be narrowed to the `covered`
-        outputs, or get other `targets`. `transform` follows any earlier one.
+        outputs, or batch by batch to its `rivals`, or get other `targets`. `transform` follows any
+        earlier one.
         """
         loss = plan.loss if isinstance(plan.loss, Loss) else Loss(self.model, plan.loss)
-        changes: dict[str, Any] = {"covered": covered, "targets": targets}
+        changes: dict[str, Any] = {"covered": covered, "targets": targets, "rivals": rivals}
         changes = {name: value for name, value in changes.items() if value is not None}
         fields = {name: value for name, value in fields.items() if value is not None}
         taken = [name for name in changes if loss.own or getattr(loss, name) is not None]
@@ -178,7 +201,13 @@ class GradientLearner(Learner):
         def log(step: int, loss: float, rate: float) -> None:
             lesson.log(self.steps + step, loss=loss, rate=rate)
 
-        trainer = train(self.model, plan, self.session, self.seed, validate, lesson.checkpoint, log)
+        def look(steps_done: int) -> None:
+            lesson.test(self.steps + steps_done)
+
+        every = lesson.test_every
+        stops = range(-self.steps % every, sys.maxsize, every) if every else range(0)
+        watching = lesson.checkpoint, log, stops, look
+        trainer = train(self.model, plan, self.session, self.seed, validate, *watching)
         self.trainers = sorted({*self.trainers, trainer})
         self.steps += self.session.steps
         self.teacher_weights = None
@@ -189,7 +218,7 @@ class GradientLearner(Learner):
     def predict(self, x: Inputs) -> Array:
         if self.spec.target == "labels" and not self.model.growing_head.outputs:
             return np.zeros((len(x), 0), dtype=bool)
-        outputs = self.model.infer(self._network_inputs(x)).numpy()
+        outputs = self._outputs(x).numpy()
         if self.spec.target == "values":
             return self.y_scaler.undo(outputs.astype(np.float64))
         # A threshold would turn NaN into "no labels", and hide the divergence.
@@ -197,7 +226,10 @@ class GradientLearner(Learner):
 
     def predict_scores(self, x: Inputs) -> Array:
         """Logits; under softmax, log-probabilities."""
-        return self.model.objective.as_scores(self.model.infer(self._network_inputs(x))).numpy()
+        return self.model.objective.as_scores(self._outputs(x)).numpy()
+
+    def _outputs(self, x: Inputs) -> torch.Tensor:
+        return self.model.infer(self._network_inputs(x))[:, : self.classes_so_far]
 
     def workload(self, lessons: Sequence[LessonSize]) -> list[float]:
         recipe, work = self.settings, list[float]()
@@ -254,6 +286,9 @@ class GradientLearner(Learner):
 
     def _scaled(self, lesson: Lesson) -> Lesson:
         y, y_val = (a[:, None] if a.ndim == 1 else a for a in (lesson.y, lesson.y_val))
+        if self.settings.outputs == "all":
+            later = (0, 0), (0, (self.spec.classes or 0) - y.shape[1])
+            y, y_val = np.pad(y, later), np.pad(y_val, later)
         if self.settings.standardize and self.session.task == 0:
             self.x_scaler.fit(lesson.x)
             if self.spec.target == "values":

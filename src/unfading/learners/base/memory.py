@@ -14,6 +14,7 @@ from unfading.core.inputs import Inputs, join_inputs
 from unfading.core.state import Stateful
 from unfading.errors import InputError
 from unfading.learners.base.gradient import GradientLearner
+from unfading.learners.base.mnist_settings import TABLES, USUAL_STORE
 from unfading.training.plan import Rows
 from unfading.training.recipes import Recipe
 
@@ -84,8 +85,13 @@ class MemoryLearner(GradientLearner):
     needs_alone: ClassVar[tuple[str, ...]] = ("the stored rows",)
 
     def defaults(self, spec: Spec) -> dict[str, Any]:
-        published = 20 if spec.target == "labels" else 32
-        return super().defaults(spec) | ({"keep": published} if self.settings.total is None else {})
+        defaults, chosen = super().defaults(spec), self.settings
+        if chosen.keep is not None or chosen.total is not None:
+            return defaults
+        has_reservoir = defaults.get("reservoir") or getattr(chosen, "reservoir", False)
+        if spec.recipe in TABLES or has_reservoir:
+            return defaults | {"total": USUAL_STORE}
+        return defaults | {"keep": 20 if spec.target == "labels" else 32}
 
     def check(self, spec: Spec) -> None:
         super().check(spec)
@@ -109,8 +115,9 @@ class MemoryLearner(GradientLearner):
     def choose(self, lesson: Lesson, pool: Array, most: int, group: int) -> tuple[Array, Array]:
         """Up to `most` rows of `pool`, with their ranks."""
         ranks = generator(self.seed, "memory", self.session.task, group).random(len(pool))
-        chosen = np.argsort(ranks)[:most]
-        return pool[chosen], ranks[chosen]
+        order = np.argsort(ranks)
+        chosen = self.published.permutation(len(pool)) if self.published else order
+        return pool[chosen[:most]], ranks[order[:most]]
 
     def remember(self, x: Inputs) -> dict[str, Array]:
         """More columns to store beside these rows."""
@@ -118,12 +125,16 @@ class MemoryLearner(GradientLearner):
 
     def consolidate(self, lesson: Lesson) -> None:
         super().consolidate(lesson)
+        if self.is_first_call("memory", lesson):
+            self.store(lesson)
+
+    def store(self, lesson: Lesson) -> None:
         by_class = self.spec.target == "labels"
         members = lesson.y if by_class else np.ones((len(lesson.y), 1), dtype=bool)
         total = self.settings.total
         most = self.settings.keep if total is None else math.ceil(total / members.shape[1])
         groups = np.flatnonzero(members.any(axis=0)).tolist()
-        if not most or not groups or not self.is_first_call("memory", lesson):
+        if not most or not groups:
             return
         picks = [self.choose(lesson, np.flatnonzero(members[:, g]), most, g) for g in groups]
         rows, rank = (np.concatenate(parts) for parts in zip(*picks, strict=True))

@@ -1,14 +1,29 @@
 """The base of the methods that tie important weights to their old values."""
 
+from typing import Annotated, ClassVar
+
 import numpy as np
+from pydantic import Field
 
 from unfading.contract import Lesson, Spec
 from unfading.learners.base.gradient import GradientLearner
 from unfading.training.plan import Penalty, Plan, Rows, Tensors
+from unfading.training.recipes import Recipe
+
+
+class PenaltySettings(Recipe):
+    added_later: ClassVar[tuple[str, ...]] = ("online", "decay")
+
+    online: bool = False
+    decay: Annotated[float, Field(ge=0, le=1)] = 1.0
 
 
 class PenaltyLearner(GradientLearner):
-    """Adds ½·strength·Σ importance·(θ − θ*)² for each finished task."""
+    """Adds ½·strength·Σ importance·(θ − θ*)² for each finished task.
+
+    With `online`, one term stands for all (Schwarz et al., 2018): θ* is the last task's, and the
+    older importances are multiplied by `decay` before the new ones are added.
+    """
 
     needs_alone = ("the penalty",)
 
@@ -31,6 +46,8 @@ class PenaltyLearner(GradientLearner):
             return
         strength = self.settings.strength
         weight = {name: strength * value for name, value in self.importance(lesson).items()}
+        if getattr(self.settings, "online", False):  # a subclass may have settings of its own
+            self.penalty.move(dict(self.model.trainable()), self.settings.decay)
         self.penalty.add(weight, dict(self.model.trainable()))
 
     def sample(self, lesson: Lesson) -> Rows:
