@@ -21,6 +21,8 @@ ON_VALUES = [
     "si:epochs=2,batch_size=16",
     "ridge:features=200",
     "ewc+replay:steps=12",
+    "replay:steps=1010,hidden=[4],draws=published",
+    *(f"{name}:epochs=2,batch_size=16,total=30" for name in ("gem", "mir", "gdumb")),
 ]
 ON_LABELS = [
     *(f"{name}:epochs=2" for name in ("naive", "ewc", "si", "mas", "lwf", "replay", "der", "agem")),
@@ -35,6 +37,15 @@ ON_LABELS = [
     "ranpac:features=40,true_hierarchy=true",
     "lineage",
     "unmix:features=30",
+    "fecam:hcv=true",
+]
+SOFTMAX = "loss=cross_entropy,optimizer=sgd,lr=0.1,epochs=2,batch_size=8"
+ON_CLASSES = [
+    *(f"{name}:{SOFTMAX},outputs=all,reservoir=true,total=20" for name in ("replay", "der")),
+    f"er-ace:{SOFTMAX},total=20",
+    f"lwf:{SOFTMAX},warm_up=true,temperature=2,clip_norm=1",
+    f"si:{SOFTMAX},outputs=task,path=loss,online=true",
+    f"gdumb:{SOFTMAX},network=mlp-bn,schedule=restarts",
 ]
 
 
@@ -46,6 +57,12 @@ def small_values(seed=0, **settings):
 def small_labels(seed=0, **settings):
     sizes = {"superclasses": 2, "children": 2, "orphans": 1, "classes_per_task": 2, "dim": 8}
     return streams.load("iirc-toy", seed, **sizes | {"train_rows": 80, "test_rows": 15} | settings)
+
+
+def small_classes(seed=0, **settings):
+    y = np.arange(120) // 20
+    x = np.eye(6)[y] + np.random.default_rng(0).normal(0, 0.4, (120, 6))
+    return streams.from_arrays(x, y.astype(str), y // 2, seed=seed, **settings)
 
 
 def with_links(stream):
@@ -82,3 +99,4 @@ def write_images(folder, colours, count=12, seed=0):
 
 
 EVERY_CASE = [(m, small_values) for m in ON_VALUES] + [(m, small_labels) for m in ON_LABELS]
+EVERY_CASE += [(m, small_classes) for m in ON_CLASSES]

@@ -68,7 +68,8 @@ def test_a_whole_run_never_mixes_devices_and_no_step_waits(method):
         cases.append((small_values(tasks=2), {"hidden": [4]}))
     for stream, settings in cases:
         short, long = (on_meta(method, stream, steps=steps, **settings) for steps in (1, 2))
-        assert long.operations > short.operations and long.reads == short.reads
+        waits = method == "gem"  # for its quadratic programme, in the second task
+        assert long.operations > short.operations and long.reads == short.reads + waits
 
 
 def test_the_stand_in_notices_a_wait_and_a_tensor_left_behind():

@@ -4,8 +4,12 @@ from .base.gradient import GradientLearner as GradientLearner
 from .base.gradient import Plan as Plan
 from .base.gradient import Rows as Rows
 from .der import DER as DER
+from .er_ace import ERACE as ERACE
 from .estimator import Estimator as Estimator
 from .ewc import EWC as EWC
+from .fecam import FeCAM as FeCAM
+from .gdumb import GDumb as GDumb
+from .gem import GEM as GEM
 from .icarl import ICaRLCNN as ICaRLCNN
 from .icarl import ICaRLNorm as ICaRLNorm
 from .joint import Joint as Joint
@@ -13,6 +17,7 @@ from .lineage import Lineage as Lineage
 from .lucir import LUCIR as LUCIR
 from .lwf import LwF as LwF
 from .mas import MAS as MAS
+from .mir import MIR as MIR
 from .naive import Naive as Naive
 from .ncm import NCM as NCM
 from .ranpac import RanPAC as RanPAC
