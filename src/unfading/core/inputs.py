@@ -1,4 +1,4 @@
-"""Images that stay on disk until they are used."""
+"""Inputs that are made only when they are used."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -84,6 +84,40 @@ def _as_seen(image: "Image", path: str) -> "Image":
     return image.convert("RGB")
 
 
+@dataclass(frozen=True, eq=False)
+class Rearranged:
+    """`vectors` once for each row of `sources`, which says where each value comes from.
+
+    A source of -1 gives `blank`. Indexing gives a plain array of those rows.
+    """
+
+    vectors: NDArray[np.float32]
+    sources: NDArray[np.int64]
+    blank: float
+
+    def __len__(self) -> int:
+        return len(self.vectors) * len(self.sources)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self), self.sources.shape[1]
+
+    def __getitem__(self, rows: NDArray[Any] | slice) -> NDArray[np.float32]:
+        rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
+        copies, originals = np.divmod(rows, len(self.vectors))
+        made = np.empty((len(rows), self.shape[1]), np.float32)
+        for copy in np.unique(copies):
+            own, sources = np.flatnonzero(copies == copy), self.sources[copy]
+            for part in np.split(own, range(256, len(own), 256)):  # a part stays in the cache
+                values = self.vectors[originals[part]].take(sources, axis=1)
+                values[:, sources < 0] = self.blank
+                made[part] = values
+        return made
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.vectors, self.sources, self.blank)
+
+
 Inputs = NDArray[Any] | ImageFiles
 
 
@@ -94,8 +128,8 @@ def join_inputs(parts: Sequence[Inputs]) -> Inputs:
     return np.concatenate([np.asarray(part) for part in parts])
 
 
-def inputs_fingerprint(inputs: Inputs) -> str:
-    return inputs.fingerprint() if isinstance(inputs, ImageFiles) else fingerprint(inputs)
+def inputs_fingerprint(inputs: Inputs | Rearranged) -> str:
+    return fingerprint(inputs) if isinstance(inputs, np.ndarray) else inputs.fingerprint()
 
 
 def in_chunks(compute: Callable[[NDArray[Any]], NDArray[Any]], x: Inputs) -> NDArray[Any]:

@@ -1,6 +1,8 @@
 """A checked download into the cache."""
 
+import shutil
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
@@ -26,6 +28,22 @@ class _Bar:
 
     def close(self) -> None:
         pass
+
+
+def download_unzipped(url: str, checksum: str, folder_name: str) -> Path:
+    """The folder gets its final name only when all of the archive is in it."""
+    folder = cache_folder(folder_name, "unpacked")
+    if not folder.is_dir():
+        archive = download(url, checksum, folder_name)
+        with (
+            FileLock(folder.with_suffix(".lock")),
+            TemporaryDirectory(dir=folder.parent) as scratch,
+        ):
+            if not folder.is_dir():
+                chore(f"Unpacking {archive.name}", 0, 0)
+                shutil.unpack_archive(archive, Path(scratch, "all"), "zip")
+                Path(scratch, "all").rename(folder)
+    return folder
 
 
 def download(url: str, checksum: str, folder_name: str) -> Path:

@@ -23,6 +23,7 @@ from unfading.streams.assembly import (
 )
 from unfading.streams.image_inputs import ImageSettings
 from unfading.streams.leaks import with_leak_warning
+from unfading.streams.scenarios import in_scenario
 from unfading.streams.stream import Stream, kind_of
 
 
@@ -101,7 +102,7 @@ def from_arrays(
         pretrained=chosen.pretrained,
         warnings=tuple(warnings),
     )
-    return with_leak_warning(stream, inputs)
+    return in_scenario(with_leak_warning(stream, inputs), chosen.scenario)
 
 
 def _rows(part: Any) -> int:

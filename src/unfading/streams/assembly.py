@@ -22,6 +22,7 @@ from unfading.metrics.kinds import CLASS, LABELS
 from unfading.metrics.mistakes import parents_in
 from unfading.metrics.scores import indicators
 from unfading.streams.refinement import Splits, draw_order, refine
+from unfading.streams.scenarios import Scenario
 from unfading.streams.stream import Labels, Task, hold_out
 
 Assembled = tuple[Array, tuple[Task, ...], Labels]
@@ -35,6 +36,7 @@ class SplitSettings(Settings):
 
 class RefinementSettings(SplitSettings):
     hierarchy: Any = None
+    scenario: Scenario | None = None
     first_classes: PositiveInt | None = None
     classes_per_task: PositiveInt | None = None
 
@@ -42,7 +44,7 @@ class RefinementSettings(SplitSettings):
         """Only classes have a hierarchy, or arrive a few at a time."""
         if self.hierarchy is not None and kind == "regression":
             raise InputError("A hierarchy needs a target of classes, not kind=regression.")
-        has_classes = self.hierarchy is not None or self.classes_per_task
+        has_classes = self.hierarchy is not None or self.classes_per_task or self.scenario
         return kind or ("classification" if has_classes else None)
 
     def unused(self, has_tasks: bool, has_test: bool) -> list[str]:

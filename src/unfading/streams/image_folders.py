@@ -12,6 +12,7 @@ from unfading.readers.images.folders import ImageSet, class_folders, left_out, s
 from unfading.streams.assembly import RefinementSettings, class_warnings, refinement_tasks
 from unfading.streams.image_inputs import ImageSettings, image_inputs
 from unfading.streams.leaks import with_leak_warning
+from unfading.streams.scenarios import in_scenario
 from unfading.streams.stream import Stream
 
 
@@ -66,6 +67,6 @@ def open_images(folder: str | Path, /, **settings: Any) -> Callable[[int], Strea
             notes={"source": images.source, "images": len(images.x)},
             warnings=tuple(warnings),
         )
-        return with_leak_warning(built, images.x)
+        return in_scenario(with_leak_warning(built, images.x), chosen.scenario)
 
     return stream

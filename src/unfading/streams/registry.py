@@ -6,12 +6,25 @@ from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, Protocol
 
+from unfading.core.inputs import Rearranged
 from unfading.core.settings import Settings, plain
 from unfading.errors import InputError, UnfadingError, unknown_name
 from unfading.features.registry import is_patches
 from unfading.runtime.usercode.loading import load_object
 from unfading.streams.benchmarks.iirc import BENCHMARKS, BenchmarkSettings, IIRCSettings, iirc
 from unfading.streams.benchmarks.iirc_tiny import iirc_tiny_imagenet
+from unfading.streams.benchmarks.mnist import (
+    DomainSettings,
+    SplitMnistSettings,
+    rearranged_mnist,
+    split_mnist,
+)
+from unfading.streams.benchmarks.split import (
+    CifarSettings,
+    SplitSettings,
+    split_cifar100,
+    split_tiny_imagenet,
+)
 from unfading.streams.benchmarks.ten_part import TenPartSettings, ten_part
 from unfading.streams.benchmarks.toy import ToySettings, iirc_toy
 from unfading.streams.stream import Stream
@@ -44,6 +57,20 @@ STREAMS = {
 STREAMS["iirc-tiny-imagenet"] = Named(
     iirc_tiny_imagenet, BenchmarkSettings, "Our variant of IIRC, on Tiny-ImageNet."
 )
+STREAMS |= {
+    name: Named(partial(build, name), settings, summary)
+    for name, build, settings, summary in (
+        ("split-mnist", split_mnist, SplitMnistSettings, "Two digits a task."),
+        ("split-fashion-mnist", split_mnist, SplitMnistSettings, "Two kinds of clothing a task."),
+        ("permuted-mnist", rearranged_mnist, DomainSettings, "Each task permutes the pixels."),
+        ("rotated-mnist", rearranged_mnist, DomainSettings, "Each task turns the digits."),
+    )
+} | {
+    "split-cifar100": Named(split_cifar100, CifarSettings, "Ten tasks of ten classes."),
+    "split-tiny-imagenet": Named(
+        split_tiny_imagenet, SplitSettings, "Ten tasks of twenty classes."
+    ),
+}
 
 
 def is_named(source: str) -> bool:
@@ -81,7 +108,18 @@ def open_source(source: str | Path, /, **settings: Any) -> Callable[[int], Strea
         raise InputError(
             f"{unknown_name('stream', str(source), STREAMS)} Or give the path of your data."
         )
+    if path.suffix.lower() == ".npz":
+        return _open_arrays(path, settings)
     return _open_path(str(source), path, settings)
+
+
+def _open_arrays(path: Path, settings: dict[str, Any]) -> Callable[[int], Stream]:
+    from unfading.readers.archives import read_npz
+    from unfading.streams.arrays import ArraySettings, from_arrays
+
+    ArraySettings.checked(settings, path.name)
+    train, test = read_npz(path)
+    return lambda seed: from_arrays(*train, test=test, name=path.name, seed=seed, **settings)
 
 
 def _from_function(reference: str, settings: dict[str, Any], seed: int) -> Stream:
@@ -126,6 +164,10 @@ def default_methods(stream: Stream) -> list[str]:
     if not stream.labels:
         middle = ["ewc", "si"] if stream.recipe == "ten-part" else []
         return ["naive", *middle, "replay", "ridge", "joint"]
+    if stream.recipe.endswith("mnist"):
+        return ["naive", "replay", "der"]
+    if stream.recipe == "images-softmax":
+        return ["naive", "replay"]
     if len(stream.x.shape) > 2:
         return ["naive", "replay", "icarl-norm"]
     if is_patches(stream.settings.get("backbone")):  # lineage and joint take ten minutes each there
@@ -135,4 +177,5 @@ def default_methods(stream: Stream) -> list[str]:
 
 def default_seeds(stream: Stream) -> str:
     """A run on pixels takes hours, and one on patches minutes, so those get one seed."""
-    return "0" if len(stream.x.shape) > 2 or is_patches(stream.settings.get("backbone")) else "0-4"
+    is_long = len(stream.x.shape) > 2 or isinstance(stream.x, Rearranged)
+    return "0" if is_long or is_patches(stream.settings.get("backbone")) else "0-4"

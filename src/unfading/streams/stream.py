@@ -9,7 +9,7 @@ import numpy as np
 
 from unfading.contract import Array, Lesson, LessonSize, Privilege, Spec
 from unfading.core.hashing import fingerprint, generator
-from unfading.core.inputs import Inputs, inputs_fingerprint
+from unfading.core.inputs import Inputs, Rearranged, inputs_fingerprint
 from unfading.core.limits import check_limit
 from unfading.errors import InputError
 from unfading.metrics.kinds import LABELS, NUMBERS, Kind
@@ -54,7 +54,7 @@ class Stream:
     """Tasks with their training and test rows. `unfading.streams` builds them."""
 
     name: str
-    x: Inputs
+    x: Inputs | Rearranged
     y: Array
     tasks: tuple[Task, ...]
     labels: Labels | None = None
@@ -66,6 +66,7 @@ class Stream:
     notes: dict[str, Any] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     row_names: Callable[[], list[str]] | None = None  # in their source, if not their numbers
+    tells_tasks: bool = False  # a test row is scored among its own task's classes alone
 
     def __post_init__(self) -> None:
         check_limit("tasks", len(self.tasks), self.name)
@@ -115,7 +116,8 @@ class Stream:
             for task in self.tasks
             for part in ([task.name, task.classes], task.train, task.validation, task.test)
         ]
-        return fingerprint(self.inputs_id or inputs_fingerprint(self.x), self.y, *labels, *tasks)
+        inputs, scenario = self.inputs_id or inputs_fingerprint(self.x), ["task"] * self.tells_tasks
+        return fingerprint(inputs, self.y, *labels, *tasks, *scenario)
 
     def truth(self, rows: Array, stage: int) -> Array:
         """Targets, or the true labels among the classes taught up to `stage`."""

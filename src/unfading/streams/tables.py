@@ -29,6 +29,7 @@ from unfading.streams.assembly import (
     unsorted_tasks,
 )
 from unfading.streams.leaks import with_leak_warning
+from unfading.streams.scenarios import in_scenario
 from unfading.streams.stream import Labels, Stream, Task, kind_of
 
 PERIODS = {"year": "%Y", "quarter": "%Y-Q{}", "month": "%Y-%m", "week": "%G-W%V", "day": "%Y-%m-%d"}
@@ -106,9 +107,10 @@ class ParsedTable:
         training = np.concatenate([task.train for task in tasks])
         encoder = encoder.extended(examples.cells, training)
         warnings += suspect_inputs(examples, np.unique(training) if labels else training)
+        x = encoder.encode(examples.cells)
         stream = Stream(
             self.name,
-            encoder.encode(examples.cells),
+            x,
             y,
             tasks,
             labels,
@@ -118,7 +120,7 @@ class ParsedTable:
             notes=self.notes,
             warnings=(*warnings, *encoder.warnings(examples.cells)),
         )
-        return with_leak_warning(stream, stream.x)
+        return in_scenario(with_leak_warning(stream, x), self.settings.scenario)
 
     def _split(
         self, seed: int, warnings: list[str]

@@ -118,7 +118,7 @@ def _from_parquet(files: list[Path]) -> Split:
             table = pl.read_parquet(file, columns=["img", "fine_label"], glob=False)
             about = json.loads(pl.read_parquet_metadata(file).get("huggingface", "{}"))
             feature = about.get("info", {}).get("features", {}).get("fine_label", {})
-            names = feature.get("names") or _alphabetical_classes()
+            names = feature.get("names") or alphabetical_classes()
             labels += [names[number] for number in table["fine_label"]]
             encoded = table["img"].struct.field("bytes")
             pixels += [np.asarray(Image.open(io.BytesIO(one)).convert("RGB")) for one in encoded]
@@ -128,7 +128,7 @@ def _from_parquet(files: list[Path]) -> Split:
     return _stacked(pixels, files[0].parent), labels
 
 
-def _alphabetical_classes() -> list[str]:
+def alphabetical_classes() -> list[str]:
     from importlib import resources
 
     listing = resources.files("iirc") / "metadata" / "cifar100_classes.json"

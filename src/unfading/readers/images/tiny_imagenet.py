@@ -5,8 +5,11 @@ from functools import lru_cache
 from pathlib import Path
 
 from unfading.errors import InputError, some_of
+from unfading.readers.download import download_unzipped
 from unfading.readers.images.folders import FilesByClass, ImageSet, class_folders, images_in
 
+URL = "http://cs231n.stanford.edu/tiny-imagenet-200.zip"
+CHECKSUM = "md5:90528d7ca1a48142e341f4ef8d21d0de"
 UNPACKED, ANNOTATIONS = "tiny-imagenet-200", "val_annotations.txt"
 SIZES = 200, 100_000, 10_000
 LAYOUT = (
@@ -18,8 +21,7 @@ LAYOUT = (
 @lru_cache(maxsize=1)
 def read_tiny_imagenet(data: Path | None) -> ImageSet:
     """Its test/ has no labels, so val/ holds the test images."""
-    if data is None:
-        raise InputError(f"Give Tiny-ImageNet's unpacked folder with --data. {LAYOUT}")
+    data = data or download_unzipped(URL, CHECKSUM, "tiny-imagenet")
     roots = (data.expanduser(), data.expanduser() / UNPACKED)
     root = next((r for r in roots if (r / "train").is_dir() and (r / "val").is_dir()), None)
     if root is None:

@@ -1,0 +1,115 @@
+"""A data set's classes, split evenly among tasks."""
+
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from unfading.contract import Array
+from unfading.core.hashing import generator
+from unfading.core.hierarchy import Hierarchy
+from unfading.core.inputs import Inputs
+from unfading.core.settings import Settings, checked_seed
+from unfading.errors import InputError
+from unfading.readers.images.cifar import alphabetical_classes, read_cifar
+from unfading.readers.images.folders import ImageSet
+from unfading.readers.images.tiny_imagenet import read_tiny_imagenet
+from unfading.streams.image_inputs import ImageSettings, image_inputs
+from unfading.streams.refinement import Splits, refine
+from unfading.streams.scenarios import Scenario, in_scenario
+from unfading.streams.stream import Stream
+
+# A number is a seed of NumPy's RandomState, whose permutation is the order.
+Order = Literal["natural", "drawn"] | Annotated[int, Field(ge=0, lt=2**32)] | tuple[int, ...]
+
+
+class ClassicSettings(Settings):
+    data: Path | None = None
+    scenario: Scenario = "class"
+    train_rows: PositiveInt | None = None  # of each task
+
+    def sample(self, rows: Array, seed: int, task: int) -> Array:
+        if self.train_rows is None:
+            return rows
+        if self.train_rows > len(rows):
+            raise InputError(f"Bad setting train_rows={self.train_rows}: a task has {len(rows):,}.")
+        return np.sort(generator(seed, "rows", task).choice(rows, self.train_rows, replace=False))
+
+
+class SplitSettings(ImageSettings, ClassicSettings):
+    tasks: PositiveInt = 10
+    first_classes: PositiveInt | None = None
+    order: Order = "natural"
+
+    def classes_by_task(self, classes: list[str], seed: int) -> list[list[str]]:
+        count, first = len(classes), self.first_classes or len(classes) // self.tasks
+        later, left_over = divmod(count - first, max(self.tasks - 1, 1))
+        if left_over or first < 1 or later < 0 or bool(later) != (self.tasks > 1):
+            raise InputError(
+                f"{count} classes do not split evenly with tasks={self.tasks}"
+                + f" and first_classes={first}" * bool(self.first_classes)
+                + "."
+            )
+        names = np.array(classes)[self._numbers(count, seed)]
+        return [part.tolist() for part in np.split(names, range(first, count, later or 1))]
+
+    def _numbers(self, count: int, seed: int) -> Array:
+        if isinstance(self.order, int):
+            return np.random.RandomState(self.order).permutation(count)
+        if isinstance(self.order, tuple):
+            if sorted(self.order) != list(range(count)):
+                raise InputError(f"order must list each of the classes 0 to {count - 1} once.")
+            return np.array(self.order)
+        drawn = generator(seed, "class order").permutation(count)
+        return drawn if self.order == "drawn" else np.arange(count)
+
+
+class CifarSettings(SplitSettings):
+    order: Order = 1993
+
+
+def split_cifar100(seed: int = 0, **settings: Any) -> Stream:
+    chosen = CifarSettings.checked(settings, "split-cifar100")
+    if chosen.image_size and not chosen.backbone:
+        raise InputError("CIFAR images are 32 pixels wide: image_size needs a --backbone.")
+    images = read_cifar(chosen.data, tuple(alphabetical_classes()))
+    return split("split-cifar100", images, chosen, seed, image_inputs(images, chosen, 32))
+
+
+def split_tiny_imagenet(seed: int = 0, **settings: Any) -> Stream:
+    chosen = SplitSettings.checked(settings, "split-tiny-imagenet")
+    images = read_tiny_imagenet(chosen.data)
+    return split("split-tiny-imagenet", images, chosen, seed, image_inputs(images, chosen, 64))
+
+
+def split(
+    name: str,
+    images: ImageSet,
+    chosen: SplitSettings,
+    seed: int,
+    inputs: tuple[Inputs, str],
+    recipe: str = "images-softmax",
+) -> Stream:
+    """The classes are numbered in the order of `images.train`."""
+    order = chosen.classes_by_task(list(images.train), checked_seed(seed))
+    splits, flat = Splits.cut(images.train, images.test, Fraction(0)), dict.fromkeys(images.train)
+    y, tasks, labels = refine(splits, Hierarchy(flat), order, len(images.x))
+    stream = Stream(
+        name,
+        inputs[0],
+        y,
+        tuple(replace(t, train=chosen.sample(t.train, seed, i)) for i, t in enumerate(tasks)),
+        labels,
+        recipe="features-softmax" if chosen.backbone else recipe,
+        seed=seed,
+        settings=chosen.as_json(),
+        pretrained=chosen.pretrained,
+        inputs_id=inputs[1],
+        notes={"source": images.source},
+        warnings=images.warnings,
+        row_names=images.row_names,
+    )
+    return in_scenario(stream, chosen.scenario)
