@@ -39,6 +39,7 @@ class Result:
     warnings: list[str] = field(default_factory=list)
     kind: str = ""  # numbers, class or labels
     metric_curves: dict[str, Row] = field(default_factory=dict)  # of the user's own metrics
+    anytime: list[Row] = field(default_factory=list, repr=False)  # steps, each with its score
 
     def __post_init__(self) -> None:
         if not self.kind:  # format 1 did not always tell one class a row from label sets

@@ -16,6 +16,7 @@ from unfading.errors import InputError, LearnerError
 from unfading.evaluation.asking import answers_of, teach
 from unfading.learners.estimator import as_learner
 from unfading.runtime.isolation import isolated, seed_globals
+from unfading.streams.arrays import from_arrays
 from unfading.streams.registry import load
 from unfading.streams.stream import Stream
 
@@ -42,11 +43,17 @@ def check_learner(learner: Any, stream: Stream | None = None) -> list[str]:
 
 
 def _small_streams(learner: Learner) -> list[Stream]:
-    streams, refusal = [], None
+    """Plain classes are tried only for a learner that refuses sets of labels."""
+    streams: list[Stream] = []
+    refusal, y = None, np.arange(240) // 40
+    x = np.eye(6)[y] + generator(SEED, "classes").normal(0, 0.3, (240, 6))
     for stream in (
         load("ten-part", tasks=3, train_rows=64, test_rows=32),
         load("iirc-toy", superclasses=2, children=2, orphans=1, train_rows=60, test_rows=12),
+        from_arrays(x, y.astype(str), y // 2, name="six classes"),
     ):
+        if any(each.labels for each in streams):
+            break
         try:
             copy.deepcopy(learner).bind(stream.spec("cpu"), SEED)
             streams.append(stream)

@@ -10,6 +10,7 @@ from unfading.contract import Learner, all_settings, naming_settings, note_end_o
 from unfading.core.hashing import fingerprint
 from unfading.core.settings import checked_seed
 from unfading.core.state import State, UnsavableState, pack, unpack
+from unfading.errors import InputError
 from unfading.evaluation.asking import scores_of, teach
 from unfading.evaluation.evaluator import Evaluator, Event, check_stream, run_header
 from unfading.evaluation.own_metrics import Metrics
@@ -44,16 +45,18 @@ def evaluate(
     save_predictions: str | Path | None = None,
     metrics: Metrics | None = None,
     callback: Callable[[Event], object] | None = None,
+    score_every: int | None = None,
 ) -> Result:
     """Teach a Learner or a scikit-learn estimator the stream's tasks in turn, and score it.
 
     `seed` is the learner's, and defaults to the stream's. `on_progress` gets the number of the
     task and the share of it that is done. `metrics` are your own, by name. `callback` gets an
-    Event for each training step and after each task. The learner is started afresh and ends up
-    trained.
+    Event for each training step and after each task. With `score_every`, it is also scored after
+    every so many steps. The learner is started afresh and ends up trained.
     """
     learner = as_learner(learner)
     check_stream(stream)
+    check_score_every(score_every)
     seed = stream.seed if seed is None else checked_seed(seed)
     with isolated(threads):
         seed_globals(seed, "start")
@@ -67,7 +70,10 @@ def evaluate(
             callback=callback,
             save_predictions=save_predictions,
         )
-        run, is_finished = _Run(learner, bench, threads, on_progress, checkpoint), False
+        run, is_finished = (
+            _Run(learner, bench, threads, on_progress, checkpoint, score_every),
+            False,
+        )
         try:
             run.resume()
             run.finish()
@@ -79,6 +85,11 @@ def evaluate(
     return run.result()
 
 
+def check_score_every(steps: object) -> None:
+    if steps is not None and not (isinstance(steps, int) and steps >= 1):
+        raise InputError(f"Scoring every so many steps needs a whole number from 1, not {steps!r}.")
+
+
 @dataclass
 class _Run:
     learner: Learner
@@ -86,6 +97,7 @@ class _Run:
     threads: int
     on_progress: OnProgress | None
     checkpoint: Checkpoints | None
+    score_every: int | None
 
     def resume(self) -> None:
         if not self.checkpoint:
@@ -96,6 +108,7 @@ class _Run:
             [learner.name, naming_settings(learner), learner.seed, hardware],
             [bench.stream.fingerprint, self.threads, bool(bench.predictions_file)],
             *([name, code_of(metric)] for name, metric in bench.metrics.items()),
+            *filter(None, [self.score_every]),
         )
         if state := self.checkpoint.open(identity, learner):
             saved = unpack(state)
@@ -116,6 +129,7 @@ class _Run:
         for lesson in bench.lessons():
             stage = bench.stage
             self._report(stage, 0.0)
+            lesson = replace(lesson, test_every=self.score_every, test=self._test_midway)
             teach(self.learner, replace(lesson, checkpoint=self._pause), stage)
             self._test()
             self._report(stage, 1.0)
@@ -126,6 +140,10 @@ class _Run:
         seed_globals(self.learner.seed, "predict", self.bench.stage + 1)
         scores = scores_of(self.learner) if self.bench.stream.labels else None
         self.bench.test(self.learner.predict, scores)
+
+    def _test_midway(self, step: int) -> None:
+        with isolated(self.threads):  # so that training goes on with the same random numbers
+            self.bench.test_midway(step, self.learner.predict, scores_of(self.learner))
 
     def _pause(self, share_done: float) -> None:
         self._offer_checkpoint()
@@ -154,6 +172,8 @@ class _Run:
             cost["state_bytes"] = learner.state().nbytes
         except UnsavableState as error:
             warnings.append(f"The state was neither measured nor checkpointed. {error}")
+        if self.score_every and not self.bench.anytime:
+            warnings.append(f"{learner.name} has no anytime score: it made no pause at a step.")
         warnings += learner.warnings
         result = self.bench.result(**cost, diagnostics=learner.diagnostics())
         header = describe_run(learner, self.bench.stream, learner.seed)

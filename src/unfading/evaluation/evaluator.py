@@ -11,23 +11,28 @@ from typing import Any, get_args
 
 import numpy as np
 
-from unfading.contract import Array, Lesson, Privilege
+from unfading.contract import Array, Lesson, Privilege, Target
+from unfading.core.inputs import Rearranged
 from unfading.core.settings import checked_seed, plain, spell
 from unfading.core.state import Saved, Stateful
 from unfading.errors import InputError, LearnerError, unknown_name
 from unfading.evaluation.asking import Predict, answers, mixed
 from unfading.evaluation.own_metrics import Metrics, load_metrics, measure, wants_scores
-from unfading.metrics.classes import auc
+from unfading.metrics.classes import auc, best_among
 from unfading.metrics.kinds import CLASS
 from unfading.metrics.mistakes import score_hierarchy
+from unfading.metrics.scoreboard import LabelScoreboard, Scoreboard
 from unfading.result import Result
 from unfading.runtime.files import writable_folder
-from unfading.streams.stream import Stream
+from unfading.streams.stream import Stream, no_rows
+
+ROWS_MADE_AT_ONCE = 20_000
+NEXT_WARNING = "`next` leaves out the test rows whose class had not been taught yet."
 
 
 @dataclass(frozen=True)
 class Event:
-    """`what` is "training", at a learner's `step`, or "scores", after a task."""
+    """`what` is "training" or "midway", at a learner's `step`, or "scores", after a task."""
 
     what: str
     task: int
@@ -50,13 +55,15 @@ class Evaluator(Stateful):
 
     transient = (
         "stream", "header", "privilege", "metrics", "callback", "predictions_file", "test_rows",
-        "members", "task_of", "taught_since", "is_paused", "auc",
+        "members", "task_of", "taught_since", "is_paused", "from_scores",
     )  # fmt: skip
-    state_version = 2
+    _looks_ahead = True  # whether labels are also asked of the following task's rows, for `next`
+    state_version = 3
 
     @staticmethod
     def upgrade(saved: Saved) -> None:
-        saved["metric_curves"] = {}
+        saved.setdefault("metric_curves", {})
+        saved.setdefault("anytime", [])
 
     def __init__(
         self,
@@ -87,15 +94,15 @@ class Evaluator(Stateful):
         self.task_of = np.repeat(np.arange(len(stream)), [len(rows) for rows in tests])
         self.taught_since: float | None = None  # while a lesson waits for its test
         self.is_paused = False
-        self.auc: dict[str, float] = {}
+        self.from_scores: dict[str, float] = {}  # the metrics that need predict_scores
 
-        labels = (stream.labels.parents, stream.labels.classes) if stream.labels else ()
-        self.board = stream.kind.scoreboard(self.header.tasks, stream.outputs, *labels)
+        self.board = self._new_board()
         self.stage = -1
         self.seconds = 0.0
         self.granted_rows = self.granted_bytes = 0
         self.predictions: dict[int, Array] = {}
         self.metric_curves = {name: np.full(len(stream), np.nan) for name in self.metrics}
+        self.anytime: list[list[float]] = []  # steps, each with the score on the tasks so far
         self.warnings: list[str] = []
 
     def lessons(self) -> Iterator[Lesson]:
@@ -138,6 +145,26 @@ class Evaluator(Stateful):
             self.callback(Event("scores", stage, stage, dict(scores)))
         return scores
 
+    def test_midway(
+        self, step: int, predict: Predict, predict_scores: Predict | None = None
+    ) -> float:
+        """Within a lesson, the score on all tasks so far. The metric `anytime` is their mean."""
+        if self.taught_since is None:
+            raise InputError("test_midway is for the time between a lesson and its test.")
+        so_far = self.task_of <= self.stage
+        members, tasks = self.members[so_far], self.task_of[so_far]
+        if not len(members):
+            return np.nan
+        with self.paused():
+            board = self._new_board()
+            truth = self.stream.truth(self.test_rows, self.stage)
+            predictions = self._predictions(predict, predict_scores, members)
+            self._record(board, truth, predictions, members, tasks)
+            self.anytime.append([int(step), score := board.so_far(self.stage)])
+            if self.callback:
+                self.callback(Event("midway", self.stage, step, {"score": score}))
+        return score
+
     @contextmanager
     def paused(self) -> Iterator[None]:
         """What happens in here is not counted as training time."""
@@ -170,7 +197,9 @@ class Evaluator(Stateful):
             write_predictions(self.predictions_file, self.stream, self.test_rows, self.predictions)
         scores = self.board.fields()
         warnings = [*self.stream.warnings, *scores.pop("warnings"), *self.warnings]
-        more = dict(self.auc)
+        more = dict(self.from_scores)
+        if self.anytime:
+            more["anytime"] = float(np.mean([score for _, score in self.anytime]))
         for name, curve in self.metric_curves.items():
             more |= {name: curve[-1], f"mean_{name}": curve.mean()}
         if undefined := [name for name, value in more.items() if not np.isfinite(value)]:
@@ -188,6 +217,7 @@ class Evaluator(Stateful):
             diagnostics=plain(self._with_scored_parents(dict(diagnostics or {}), warnings)),
             warnings=warnings,
             metric_curves=plain(self.metric_curves),
+            anytime=plain(self.anytime),
         )
 
     def _log(self, step: int, **values: float) -> None:
@@ -196,38 +226,86 @@ class Evaluator(Stateful):
                 numbers = {name: float(value) for name, value in values.items()}
                 self.callback(Event("training", self.stage, step, numbers))
 
+    def _new_board(self) -> Scoreboard:
+        stream = self.stream
+        labels = (stream.labels.parents, stream.labels.classes) if stream.labels else ()
+        return stream.kind.scoreboard(self.header.tasks, stream.outputs, *labels)
+
+    def _ask(self, function: Predict, target: Target, title: str, members: Array) -> Array:
+        """A row for each of `test_rows`, of which only the `members` are asked for."""
+        stream, asked = self.stream, mixed(np.unique(members), self.stage)
+        outputs, name = stream.outputs[self.stage], f"{self.header.method}.{title}"
+        in_order = np.zeros((len(self.test_rows), outputs), bool if target == "labels" else float)
+        pieces = len(asked) // ROWS_MADE_AT_ONCE + 1 if isinstance(stream.x, Rearranged) else 1
+        for rows in np.array_split(asked, pieces):
+            in_order[rows] = answers(
+                function, stream.x[self.test_rows[rows]], outputs, target, name
+            )
+        return in_order
+
+    def _predictions(self, predict: Predict, scores: Predict | None, members: Array) -> Array:
+        if not self.stream.tells_tasks:
+            return self._ask(predict, self.stream.kind.target, "predict", members)
+        if scores is None:
+            raise InputError(f"scenario=task needs {self.header.method} to have a predict_scores.")
+        return self._within_tasks(self._ask(scores, "values", "predict_scores", members))
+
+    def _within_tasks(self, scores: Array) -> Array:
+        """Each test row's best class among its task's. No learner is told which task that is."""
+        numbers, allowed = np.arange(scores.shape[1]), np.zeros(scores.shape, dtype=bool)
+        for number, task in enumerate(self.stream.tasks[: self.stage + 1]):
+            allowed[self.members[self.task_of == number]] |= np.isin(numbers, task.classes)
+        return best_among(scores, allowed)
+
+    def _record(self, board: Scoreboard, *arrays: Array) -> None:
+        try:
+            board.record(self.stage, *arrays)
+        except OverflowError as error:
+            raise LearnerError(f"{self.header.method} diverged: {error}.") from None
+
+    def _final_scores(self, truth: Array, scores: Array) -> dict[str, float]:
+        found = {} if self.stream.tells_tasks else {"auc": auc(truth, scores)}
+        taught = [task.classes for task in self.stream]
+        if found and len(taught) > 1 and sum(map(len, taught)) == truth.shape[1]:
+            found["task_accuracy"] = (self._within_tasks(scores) & truth).any(axis=1).mean()
+        return found
+
+    def _known_rows_of_next_task(self) -> Array:
+        """Positions in `test_rows`. A row with a label that is still to come cannot be right."""
+        stream, members = self.stream, self.members[self.task_of == self.stage + 1]
+        if not stream.labels or stream.tells_tasks or not self._looks_ahead:
+            return no_rows()
+        now, later = np.split(stream.labels.sets, [stream.outputs[self.stage]], axis=1)
+        known = members[np.asarray(now.any(1) & ~later.any(1))[stream.y[self.test_rows[members]]]]
+        if 0 < len(known) < len(members) and NEXT_WARNING not in self.warnings:
+            self.warnings.append(NEXT_WARNING)
+        return np.asarray(known)
+
     def _score(self, predict: Predict, predict_scores: Predict | None) -> None:
-        stream, stage, name = self.stream, self.stage, self.header.method
+        stream, stage = self.stream, self.stage
         wanted = self.task_of <= (stage if stream.labels else len(stream))
         members = self.members[wanted]
         if not len(members):
             return
-        asked, truth = mixed(np.unique(members), stage), stream.truth(self.test_rows, stage)
-
-        def ask(function: Predict, target: Any, title: str) -> Array:
-            x = stream.x[self.test_rows[asked]]
-            given = answers(function, x, truth.shape[1], target, f"{name}.{title}")
-            in_order = np.zeros(truth.shape, given.dtype)
-            in_order[asked] = given
-            return in_order
-
-        predictions, scores = ask(predict, stream.kind.target, "predict"), None
-        gives_auc = stream.kind == CLASS and stage == len(stream) - 1
+        truth = stream.truth(self.test_rows, stage)
+        ahead = self._known_rows_of_next_task()
+        predictions = self._predictions(predict, predict_scores, np.append(members, ahead))
+        scores = None
+        if isinstance(self.board, LabelScoreboard):
+            self.board.record_next(stage, truth[ahead], predictions[ahead])
+        is_final = stream.kind == CLASS and stage == len(stream) - 1
         so_far = np.unique(self.members[self.task_of <= stage])
         are_needed = any(map(wants_scores, self.metrics.values()))
         try:
-            if predict_scores and (gives_auc or are_needed):
-                scores = ask(predict_scores, "values", "predict_scores")[so_far]
-                self.auc = {"auc": auc(truth[so_far], scores)} if gives_auc else {}
+            if predict_scores and (is_final or are_needed):
+                scores = self._ask(predict_scores, "values", "predict_scores", members)[so_far]
+                self.from_scores = self._final_scores(truth, scores) if is_final else {}
         except Exception as error:  # a whole run must not be lost for its AUC
             if are_needed:
                 raise
-            self.auc = {"auc": np.nan}
+            self.from_scores = {"auc": np.nan}
             self.warnings.append(f"predict_scores failed: {type(error).__name__}: {error}")
-        try:
-            self.board.record(stage, truth, predictions, members, self.task_of[wanted])
-        except OverflowError as error:
-            raise LearnerError(f"{name} diverged: {error}.") from None
+        self._record(self.board, truth, predictions, members, self.task_of[wanted])
         for title, metric in self.metrics.items() if len(so_far) else ():
             sides = [truth[so_far], predictions[so_far]]
             self.metric_curves[title][stage] = measure(title, metric, stream, sides, scores)

@@ -17,7 +17,15 @@ _OF_LABELS = ("pw_js", "js", "exact_match", "precision", "recall")
 TAKEN = {
     *(name for kind in KINDS.values() for name in (*kind.columns, *kind.tunable)),
     *(f"final_{name}" for name in _OF_LABELS),
-    *("r2", "pw_js", "score", "train_seconds", "steps", "stored_rows", "state_bytes"),
+    *(
+        "r2",
+        "pw_js",
+        "score",
+        "train_seconds",
+        "steps",
+        "stored_rows",
+        "state_bytes",
+    ),
     *("stream", "method", "seed", "status", "runs", "failed", "median", "seconds", "state"),
 }
 

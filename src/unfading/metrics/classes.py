@@ -30,3 +30,9 @@ def auc(truth: Array, scores: Array) -> float:
             beaten = others.searchsorted(own, "left") + others.searchsorted(own, "right")
             areas.append(beaten.mean() / (2 * len(others)))
     return float(np.mean(areas)) if areas else np.nan
+
+
+def best_among(scores: Array, allowed: Array) -> Array:
+    """Marks each row's best class among those that are allowed for it."""
+    best = np.where(allowed, scores, -np.inf).argmax(axis=1)
+    return np.asarray((np.arange(scores.shape[1]) == best[:, None]) & allowed)

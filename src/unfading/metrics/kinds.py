@@ -22,11 +22,21 @@ class Kind:
     title: str  # of the score
     headline: str  # the title of `acc`, which ranks
     columns: dict[str, str]  # the other metrics that tables show, with their titles
+    brief: tuple[str, ...]  # those of them that the terminal shows for a benchmark
+    brief_for_users: tuple[str, ...]  # and for a user's data
     tunable: tuple[str, ...]
     recipes: dict[str, str]  # for a table, for a backbone's features, and for images
 
 
-_RETENTION, _ANY = {"bwt": "BWT", "la": "LA"}, ("acc", "la", "bwt")
+COSTS = {
+    "train_seconds": "seconds",
+    "steps": "steps",
+    "stored_rows": "stored rows",
+    "state_bytes": "state",
+}
+LOWER_IS_BETTER = ("forgetting", *COSTS)
+_RETENTION = {"next": "next", "anytime": "anytime", "bwt": "BWT", "la": "LA"}
+_ANY = ("acc", *_RETENTION)
 _OF_SETS = (*_ANY, "mean_pw_js", "final_js", "mean_js")
 
 NUMBERS = Kind(
@@ -36,6 +46,8 @@ NUMBERS = Kind(
     title="R²",
     headline="ACC",
     columns=_RETENTION | {"fwt": "FWT", "forgetting": "forgetting"},
+    brief=("bwt", "la", "fwt"),
+    brief_for_users=("next", "bwt", "la"),
     tunable=_ANY,
     recipes=dict.fromkeys(("table", "features", "images"), "table"),
 )
@@ -45,9 +57,15 @@ CLASS = Kind(
     ClassScoreboard,
     title="accuracy",
     headline="final accuracy",
-    columns={"mean_pw_js": "mean accuracy", "balanced_accuracy": "balanced"}
+    columns={
+        "mean_pw_js": "mean accuracy",
+        "task_accuracy": "within task",
+        "balanced_accuracy": "balanced",
+    }
     | {"macro_f1": "macro F1", "auc": "AUC", **_RETENTION},
-    tunable=(*_OF_SETS, "balanced_accuracy", "macro_f1", "auc"),
+    brief=("mean_pw_js", "task_accuracy", "bwt"),
+    brief_for_users=("next", "balanced_accuracy", "bwt"),
+    tunable=(*_OF_SETS, "balanced_accuracy", "macro_f1", "auc", "task_accuracy"),
     recipes={inputs: f"{inputs}-classes" for inputs in ("table", "features", "images")},
 )
 LABELS = Kind(
@@ -58,6 +76,8 @@ LABELS = Kind(
     headline="final pw-JS",
     columns={"mean_pw_js": "mean pw-JS", "final_js": "final JS", **_RETENTION}
     | {"js": "JS", "exact_match": "exact match"},
+    brief=("mean_pw_js", "final_js", "bwt"),
+    brief_for_users=("next", "mean_pw_js", "bwt"),
     tunable=_OF_SETS,
     recipes={"table": "table-labels", "features": "features", "images": "images"},
 )

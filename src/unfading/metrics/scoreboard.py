@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from unfading.core.settings import plain
-from unfading.core.state import Stateful
+from unfading.core.state import Saved, Stateful
 from unfading.errors import some_of
 from unfading.metrics.classes import class_scores
 from unfading.metrics.mistakes import mistake_shares
@@ -90,11 +90,22 @@ class ValueScoreboard(Scoreboard):
 
 class LabelScoreboard(Scoreboard):
     score = "pw_js"
+    state_version = 2
+
+    @staticmethod
+    def upgrade(saved: Saved) -> None:
+        saved["ahead"] = None  # the earlier tasks went without, so `next` stays undefined
 
     def __init__(self, tasks: Sequence[str], *labels: Any) -> None:
         super().__init__(tasks, *labels)
         self.retention = self.matrix.copy()
         self.curves: dict[str, Array] = {}
+        self.ahead: Array | None = np.full(len(tasks), np.nan)  # each task's score just before it
+
+    def record_next(self, stage: int, truth: Array, predictions: Array) -> None:
+        """The following task's rows, as far as their labels are known by now."""
+        if self.ahead is not None and len(truth):
+            self.ahead[stage + 1] = row_scores(truth, predictions)["pw_js"].mean()
 
     def record(self, stage: int, truth: Array, predictions: Array, rows: Array, of: Array) -> None:
         rows, of = rows[of <= stage], of[of <= stage]
@@ -135,6 +146,9 @@ class LabelScoreboard(Scoreboard):
             metrics |= {f"final_{name}": curves[name][-1], f"mean_{name}": curves[name].mean()}
         for name in ("exact_match", "precision", "recall"):
             metrics[f"final_{name}"] = curves[name][-1]
+        more = {}
+        if self.ahead is not None and np.isfinite(self.ahead).any():
+            metrics["next"], more["next"] = np.nanmean(self.ahead), self.ahead
         warnings = self._warnings("they have no test rows")
         if np.isnan(curves["pw_js"]).any():
             warnings.append("Metrics that need scores after every task are undefined.")
@@ -145,7 +159,7 @@ class LabelScoreboard(Scoreboard):
             "baseline": None,
             "curve": plain(curves["pw_js"]),
             "metrics": plain(metrics),
-            "label_scores": plain({"retention": self.retention, "curves": curves}),
+            "label_scores": plain({"retention": self.retention, "curves": curves, **more}),
             "warnings": warnings,
         }
 

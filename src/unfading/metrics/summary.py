@@ -1,4 +1,4 @@
-"""ACC, BWT, LA, FWT and forgetting of a score matrix."""
+"""ACC, BWT, LA, FWT, forgetting and `next` of a score matrix."""
 
 from typing import Any
 
@@ -35,6 +35,7 @@ def summarize(matrix: Any, baseline: Any = None) -> dict[str, float | None]:
         "la": _mean(scores[tasks, tasks]),
         "fwt": _mean(scores[later - 1, later] - before[later]),
         "forgetting": _mean(best - scores[-1, earlier]),
+        "next": _mean(scores[later - 1, later]),
     }
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from unfading.contract import Array
+from unfading.core.inputs import Rearranged
 from unfading.core.text import canonical, count, csv_text, from_csv_text
 from unfading.errors import InputError, some_of, unknown_name
 from unfading.evaluation.evaluator import Evaluator, check_stream
@@ -18,6 +19,10 @@ from unfading.readers.tables.columns import Table
 from unfading.readers.tables.label_cells import LabelSets, read_label_sets
 from unfading.runtime.files import replacing, writable_folder, write_text
 from unfading.streams.stream import Stream
+
+
+class _FileEvaluator(Evaluator):
+    _looks_ahead = False  # a file has only the tasks so far
 
 
 def write_rows(stream: Stream, out: str | Path) -> Path:
@@ -48,6 +53,9 @@ def write_rows(stream: Stream, out: str | Path) -> Path:
     if not stream.notes:  # generated here, with no source to look the rows up in
         with replacing(folder / "inputs.npy") as temporary:
             np.save(temporary, np.asarray(stream.x))
+    if isinstance(stream.x, Rearranged):
+        with replacing(folder / "pixels.npy") as temporary:
+            np.save(temporary, stream.x.sources)
     return folder
 
 
@@ -60,10 +68,12 @@ def score_against(stream: Stream, table: Table, columns: dict[str, str | None]) 
         advice = f" To score the first ones alone, add --set tasks={last + 1}."
         raise InputError(
             f"{table.sheets[0].name} ends at stage {last}, but {stream.name} has the stages 0 to "
-            f"{len(stream) - 1}." + advice * (last < len(stream) and "tasks" in stream.settings)
+            f"{len(stream) - 1}."
+            + advice
+            * (last < len(stream) and "split-" not in stream.name and "tasks" in stream.settings)
         )
     rows, number = _rows(table, id_column, ids), _numbers(table, pred, predicted, classes.tolist())
-    bench, early = Evaluator(_by_number(stream)), []
+    bench, early = _FileEvaluator(replace(_by_number(stream), tells_tasks=False)), []
 
     def predict(x: Any) -> Array:
         wanted, own = x[:, 0], np.flatnonzero(stages == bench.stage)
@@ -89,6 +99,8 @@ def score_against(stream: Stream, table: Table, columns: dict[str, str | None]) 
         bench.test(predict)
     scores = bench.result().to_dict()
     scores["warnings"] += [early_warning(sum(early))] * any(early)
+    if stream.tells_tasks:
+        scores["warnings"].append("With scenario=task, your program must choose within each task.")
     unknown = ("method", "label", "method_settings", "cost")
     scores["provenance"]["data"] = stream.fingerprint
     return {key: value for key, value in scores.items() if key not in unknown}
