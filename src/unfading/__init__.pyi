@@ -15,6 +15,7 @@ from .evaluation.prediction_files.scoring import score_predictions as score_pred
 from .models.predicting import predict as predict
 from .models.updating import learn as learn
 from .report.page import write_report as write_report
+from .report.paper import table as table
 from .result import Result as Result
 from .result import Results as Results
 from .store.checkpoint import Checkpoint as Checkpoint

@@ -1,6 +1,6 @@
 """Runs grouped by stream and method, ranked and compared."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
 from typing import Any
@@ -9,8 +9,9 @@ import numpy as np
 
 from unfading.contract import Array
 from unfading.errors import unknown_name
-from unfading.metrics.kinds import CLASS, KINDS, LABELS, Kind
+from unfading.metrics.kinds import CLASS, COSTS, KINDS, LABELS, Kind
 from unfading.metrics.paired import ALPHA, Difference, holm, paired_difference
+from unfading.metrics.ranking import Rank
 from unfading.metrics.scoreboard import is_accuracy
 from unfading.result import Result, Results
 
@@ -50,7 +51,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Comparison:
-    """`first` minus `second`. `adjusted` is the p-value after Holm's correction."""
+    """How much better `first` is. `adjusted` is the p-value after Holm's correction."""
 
     first: Group
     second: Group
@@ -70,6 +71,10 @@ class Section:
     stream: str
     groups: list[Group]
     baseline: Group | None
+    rank: Rank = field(default_factory=Rank)
+    order: list[str] = field(default_factory=list)  # the labels, as they were asked for
+    published: dict[str, dict[str, Any]] = field(default_factory=dict)
+    source: str = ""
 
     @property
     def first_run(self) -> Result:
@@ -85,7 +90,22 @@ class Section:
 
     @property
     def headline(self) -> str:
-        return headline(self.first_run)
+        return self.rank.metric or headline(self.first_run)
+
+    @property
+    def is_users_data(self) -> bool:
+        return "holdout" in self.first_run.stream_settings
+
+    def title_of(self, key: str) -> str:
+        own = {"acc": self.kind.headline, self.first_run.score: self.kind.title}
+        return (self.kind.columns | COSTS | own).get(key, key)
+
+    def contenders(self, key: str) -> list[Group]:
+        """Keeping all rows settles retention, but is a fair way to predict the next task."""
+        is_open = key == "next" and self.kind is not LABELS
+        return [
+            g for g in self.groups if g.mean(key) is not None and (is_open or not g.upper_bound)
+        ]
 
     @property
     def ranked(self) -> list[Group]:
@@ -127,7 +147,7 @@ class Section:
         # Seeds that land on the same data repeat one task order, and are averaged first.
         groups = [data for _, data in shared] if self.data_versions > 1 else None
         scores = (np.array([side[key] for key in shared]) for side in (a, b))
-        return paired_difference(*scores, groups=groups)
+        return paired_difference(*(self.rank.sign * each for each in scores), groups=groups)
 
 
 @dataclass(frozen=True)
@@ -182,10 +202,15 @@ def _only_difference(settings: list[dict[str, Any]]) -> str | None:
     return keys[0] if len(keys) == 1 else None
 
 
-def analyse(results: Results, baseline: str | None = None) -> list[Chapter]:
+def analyse(
+    results: Results, baseline: str | None = None, rank: str | None = None, ranked: bool = True
+) -> list[Chapter]:
     names = dict.fromkeys(name for run in results.runs for name in (run.label, run.method))
     if baseline and baseline not in names:
         raise unknown_name("baseline", baseline, names)
+    finished = [run for run in results.runs if run.status == "ok"]
+    metrics = dict.fromkeys(name for run in finished for name in run.metrics)
+    own = {name for run in finished for name in run.metric_curves}
     chapters = []
     for outline in results.about.get("experiments") or [{}]:
         wanted = {
@@ -203,18 +228,28 @@ def analyse(results: Results, baseline: str | None = None) -> list[Chapter]:
                     run.label, []
                 ).append(run)
         reference = baseline or outline.get("baseline")
+        asked = rank or outline.get("rank") or ""
+        by = Rank.read(asked, metrics if rank else [asked.partition(":")[0]], own)
+        about = {key: outline[key] for key in outline.keys() & {"published", "source"}}
         sections = [_section(stream, methods, reference) for stream, methods in streams.items()]
+        sections = [_sorted(replace(s, rank=by, **about)) if ranked else s for s in sections]
         chapters.append(Chapter(outline.get("title", ""), sections))
     return chapters
 
 
 def _section(stream: str, methods: dict[str, list[Result]], baseline: str | None) -> Section:
-    def rank(group: Group) -> tuple[bool, bool, float]:
-        mean = group.mean(headline(group.ok[0])) if group.ok else None
-        return mean is None, group.upper_bound, -(mean or 0)
-
-    groups = sorted((Group(label, runs) for label, runs in methods.items()), key=rank)
+    groups = [Group(label, runs) for label, runs in methods.items()]
     named = [g for g in groups if g.label == baseline] or [
         g for g in groups if g.runs[0].method == baseline
     ]
-    return Section(stream, groups, named[0] if named else None)
+    return Section(stream, groups, named[0] if named else None, order=list(methods))
+
+
+def _sorted(section: Section) -> Section:
+    contenders = section.contenders(section.headline)
+
+    def place(group: Group) -> tuple[bool, bool, float]:
+        mean = group.mean(section.headline)
+        return mean is None, group not in contenders, -section.rank.sign * (mean or 0)
+
+    return replace(section, groups=sorted(section.groups, key=place))

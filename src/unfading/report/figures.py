@@ -6,6 +6,7 @@ import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib import resources
 from typing import Any
 
@@ -45,10 +46,16 @@ PAPER_FIGURES = {
 }
 
 
+_named: ContextVar[dict[str, int]] = ContextVar("the number of each name's look")
+
+
 @contextmanager
-def figure_style() -> Iterator[None]:
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message="Glyph .* missing")
+def figure_style(fonts: list[str]) -> Iterator[None]:
+    """Within it, a name keeps its colour and marker from figure to figure."""
+    style: Any = STYLE | {"font.family": [*fonts, "sans-serif"]}
+    _named.set({})
+    with matplotlib.rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message="Glyph .* missing")  # fonts.py has said so
         yield
 
 
@@ -58,7 +65,8 @@ def _label(text: str, width: int = 30) -> str:
     return " " + "\n".join(lines)  # a legend hides labels that start with an underscore
 
 
-def _look(number: int, joined: bool = True) -> dict[str, Any]:
+def _look(name: str, joined: bool = True) -> dict[str, Any]:
+    number = _named.get().setdefault(name, len(_named.get()))
     colour, turn = COLOURS[number % len(COLOURS)], number // len(COLOURS)
     return {
         "color": colour,
@@ -112,9 +120,9 @@ def _task_name(names: Sequence[str], position: float) -> str:
 
 def curves(section: Section) -> Figure:
     figure, axes = _canvas(3.1, len(section.ranked))
-    for number, group in enumerate(section.ranked):
+    for group in section.ranked:
         runs = group.stacked(lambda run: run.curve)
-        mean, steps, look = runs.mean(axis=0), np.arange(runs.shape[1]), _look(number)
+        mean, steps, look = runs.mean(axis=0), np.arange(runs.shape[1]), _look(group.name)
         every = 1 if np.isnan(mean).any() else max(len(mean) // 20, 1)
         axes.plot(steps, mean, label=_label(group.name), markersize=4, markevery=every, **look)
         if len(runs) > 1:
@@ -123,6 +131,22 @@ def curves(section: Section) -> Figure:
             )
     axes.set_xlabel("after task")
     _task_axis(axes, section.first_run.tasks)
+    _score_axis(axes, "y", f"{section.kind.title} on the tasks so far")
+    _legend(figure, axes)
+    return figure
+
+
+def anytime(section: Section) -> Figure:
+    scored = [group for group in section.ranked if group.ok[0].anytime]
+    figure, axes = _canvas(3.1, len(scored))
+    for group in scored:
+        steps, scores = group.stacked(lambda run: run.anytime).mean(axis=0).T
+        look: dict[str, Any] = _look(group.name) | {
+            "markersize": 4,
+            "markevery": max(len(steps) // 20, 1),
+        }
+        axes.plot(steps, scores, label=_label(group.name), **look)
+    axes.set_xlabel("step")
     _score_axis(axes, "y", f"{section.kind.title} on the tasks so far")
     _legend(figure, axes)
     return figure
@@ -142,9 +166,7 @@ def seed_dots(section: Section) -> Figure:
     for number, group in enumerate(section.ranked):
         scores = group.values(section.headline)
         offsets = np.linspace(-0.22, 0.22, len(scores)) if len(scores) > 1 else np.zeros(1)
-        axes.plot(
-            scores, number + offsets, "o", color=_look(number)["color"], alpha=0.65, markersize=4
-        )
+        axes.plot(scores, number + offsets, alpha=0.65, markersize=4, **_look(group.name, False))
         axes.plot(scores.mean(), number, "|", color="black", markersize=17)
     _score_axis(axes, "x", headline_name(section))
     return figure
@@ -152,9 +174,9 @@ def seed_dots(section: Section) -> Figure:
 
 def against_cost(section: Section, cost: str) -> Figure:
     figure, axes = _canvas(2.8, len(section.ranked))
-    for number, group in enumerate(section.ranked):
+    for group in section.ranked:
         if spent := group.mean(cost):
-            look = _look(number, joined=False)
+            look = _look(group.name, joined=False)
             axes.plot(
                 [spent],
                 [group.mean(section.headline) or 0],
@@ -202,18 +224,16 @@ def heat_maps(section: Section) -> Figure:
 
 def mistakes(section: Section) -> Figure:
     figure, axes = _method_rows(section)
-    figure.set_figheight(figure.get_figheight() + 0.6)
-    for number, kind in enumerate(MISTAKES):
-        shares = [
-            np.mean([run.label_scores["curves"][kind][-1] for run in g.ok]) for g in section.ranked
-        ]
-        rows = np.arange(len(shares)) + (number - 2) * 0.09
-        axes.plot(shares, rows, label=kind.replace("_", " "), **_look(number, joined=False))
-    for boundary in range(1, len(section.ranked)):
-        axes.axhline(boundary - 0.5, color="0.88", lw=0.8)
-    axes.set_xlim(-0.03, 1.03)
-    _score_axis(axes, "x", "share of test rows after the last task")
-    _legend(figure, axes)
+    ends = [[run.label_scores["curves"] for run in group.ok] for group in section.ranked]
+    shares = np.array(
+        [[np.mean([c[kind][-1] for c in runs]) for kind in MISTAKES] for runs in ends]
+    )
+    axes.imshow(shares, "Greys", vmin=0, vmax=1, aspect="auto")
+    for (row, column), share in np.ndenumerate(shares):
+        colour = "white" if share > 0.55 else "black"
+        axes.text(column, row, f"{share:.0%}", ha="center", va="center", color=colour)
+    axes.set_xticks(range(len(MISTAKES)), [kind.replace("_", "\n") for kind in MISTAKES])
+    axes.set_xlabel("share of test rows after the last task")
     return figure
 
 
@@ -224,9 +244,15 @@ def paper_curves(section: Section) -> Figure:
         if row["figure"] == PAPER_FIGURES[section.first_run.stream]:
             lines.setdefault(row["method"], {})[int(row["task"])] = float(row["value"])
     figure, axes = _canvas(3.1, len(lines))
-    for number, (method, points) in enumerate(lines.items()):
+    for method, points in lines.items():
         name = method + " †" * ("joint" in method)
-        axes.plot(list(points), list(points.values()), label=name, markersize=4, **_look(number))
+        axes.plot(
+            list(points),
+            list(points.values()),
+            label=name,
+            markersize=4,
+            **_look(f"{name}, as published"),
+        )
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
     axes.set_xlabel("after task")
     _score_axis(axes, "y", "published pw-JS")
@@ -234,7 +260,7 @@ def paper_curves(section: Section) -> Figure:
     return figure
 
 
-def sweep_figure(sweep: Sweep, metric: str) -> Figure:
+def sweep_figure(sweep: Sweep, metric: str, title: str) -> Figure:
     figure, axes = _canvas(2.8, len(sweep.lines))
     values = [value for line in sweep.lines.values() for value, _ in line]
     is_numeric = all(
@@ -247,7 +273,7 @@ def sweep_figure(sweep: Sweep, metric: str) -> Figure:
             (x, s.mean(), s.mean() - s.min(), s.max() - s.mean()) for x, s in scored if len(s)
         )
         x, mean, below, above = np.array(points).reshape(-1, 4).T
-        look = _look(number, joined=is_numeric)
+        look = _look(name, joined=is_numeric)
         x = x if is_numeric else x + 0.06 * (number - (len(sweep.lines) - 1) / 2)
         axes.errorbar(
             x, mean, np.abs([below, above]), label=_label(name), capsize=2, elinewidth=0.7, **look
@@ -260,6 +286,6 @@ def sweep_figure(sweep: Sweep, metric: str) -> Figure:
         ticks, [f"{tick:g}" for tick in ticks] if is_numeric else [_label(n, 14) for n in names]
     )
     axes.set_xlabel(printable(sweep.key))
-    _score_axis(axes, "y", metric.upper())
+    _score_axis(axes, "y", title)
     _legend(figure, axes)
     return figure

@@ -2,26 +2,26 @@
 
 import base64
 import io
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from importlib import resources
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.image import imsave
 
 from unfading.core.settings import spell
-from unfading.core.text import file_name, printable
+from unfading.core.text import file_name
 from unfading.errors import some_of
 from unfading.metrics.kinds import CLASS, LABELS
 from unfading.report import figures, sentences
 from unfading.report.analysis import Chapter, Group, Section, analyse
+from unfading.report.fonts import families_for
+from unfading.report.published import published_note, published_table
+from unfading.report.rendering import render
 from unfading.report.tables import (
     TextTable,
     comparison_table,
@@ -40,36 +40,32 @@ MOST_STREAMS_WITH_FIGURES = 3
 
 
 def write_report(
-    results: Results | Sequence[Result], folder: str | Path, baseline: str | None = None
+    results: Results | Sequence[Result],
+    folder: str | Path,
+    baseline: str | None = None,
+    rank: str | None = None,
 ) -> Path:
     """Write report.html, figures/ (PDF, PNG) and tables/ (CSV, Markdown, LaTeX) into `folder`."""
     results = results if isinstance(results, Results) else Results(list(results))
-    chapters = analyse(results, baseline)
+    chapters = analyse(results, baseline, rank)
     files = _Files(writable_folder(folder))
-    with figures.figure_style():
+    names = ((run.label, run.stream_label, *run.tasks) for run in results.runs)
+    with figures.figure_style(families_for("".join({name for each in names for name in each}))):
         shown = [_chapter(chapter, files) for chapter in chapters]
     sections = [section for chapter in chapters for section in chapter.sections]
     files.write("tables/runs.csv", run_table(sections).csv().encode())
     files.remove_outdated()
-    environment = jinja2.Environment(
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
-    template = (resources.files("unfading.report") / "page.html").read_text(encoding="utf-8")
     streams = dict.fromkeys(section.first_run.stream for section in sections)
     title = results.about.get("title") or some_of(streams)
     provenance = sections[0].first_run.provenance
-    page = environment.from_string(template).render(
+    page = render(
+        "page.html",
         title=title,
+        kinds={section.kind.name for section in sections},
         chapters=shown,
         about=results.about,
         provenance=provenance,
         spell=spell,
-        number=sentences.number,
-        name_parts=re.compile(r"[^:,]*[:,]|.+", re.DOTALL).findall,  # a line may break between them
     )
     write_text(files.folder / "report.html", page)
     return files.folder / "report.html"
@@ -134,11 +130,11 @@ def _chapter(chapter: Chapter, files: _Files) -> dict[str, Any]:
     sweeps = [
         files.figure(
             f"{chapter.title} {sweep.key} {metric}",
-            figures.sweep_figure(sweep, metric),
-            f"{metric.upper()} against {sweep.key}, on {sweep.subject}. Bars span the seeds.",
+            figures.sweep_figure(sweep, metric, title),
+            f"{title} against {sweep.key}, on {sweep.subject}. Bars span the seeds.",
         )
         for sweep in chapter.sweeps
-        for metric in ("acc", "bwt")
+        for metric, title in (("acc", chapter.sections[0].kind.headline), ("bwt", "BWT"))
     ]
     streams = len(chapter.sections)
     is_brief = bool(sweeps) and (
@@ -168,6 +164,9 @@ def _section(section: Section, title: str, files: _Files, is_brief: bool) -> dic
         "scores": files.table(f"{title} scores", score_table([section])),
         "comparisons": section.comparisons
         and files.table(f"{title} comparisons", comparison_table(section.comparisons)),
+        "published": section.published
+        and files.table(f"{title} published", published_table(section)),
+        "published_note": published_note(section),
         "metric": sentences.headline_name(section),
         "kind": section.kind.name,
         "recall": section.kind is CLASS
@@ -204,6 +203,8 @@ def _figures(section: Section, title: str, files: _Files) -> list[dict[str, str]
             "their plots."
         )
         drawn.append(("paper", figures.paper_curves(section), credit))
+    if any(run.anytime for group in section.ranked for run in group.ok):
+        drawn.append(("anytime", figures.anytime(section), "The score as training goes."))
     if has_seeds:
         drawn.append(
             ("seeds", figures.seed_dots(section), "Each dot is a seed, and the bar is the mean.")

@@ -1,5 +1,7 @@
 """What the numbers say, in words."""
 
+import re
+
 from unfading.contract import Array
 from unfading.core.text import count
 from unfading.errors import some_of
@@ -16,11 +18,18 @@ def number(value: float | None, signed: bool = False) -> str:
     )
 
 
-def spread(values: Array, signed: bool = False) -> str:
+def figure(
+    mean: float, deviation: float | None, signed: bool = False, percent: bool = False
+) -> str:
+    if percent:
+        return " ± ".join(f"{100 * each:z.2f}" for each in (mean, deviation) if each is not None)
+    return number(mean, signed) + f" ± {number(deviation)}" * (deviation is not None)
+
+
+def spread(values: Array, signed: bool = False, percent: bool = False) -> str:
     """Mean ± standard deviation."""
-    if len(values) < 2:
-        return number(float(values[0]) if len(values) else None, signed)
-    return f"{number(float(values.mean()), signed)} ± {number(float(values.std(ddof=1)))}"
+    deviation = float(values.std(ddof=1)) if len(values) > 1 else None
+    return figure(float(values.mean()), deviation, signed, percent) if len(values) else "n/a"
 
 
 def size(count_of_bytes: float | None) -> str:
@@ -35,7 +44,7 @@ def size(count_of_bytes: float | None) -> str:
 
 
 def headline_name(section: Section) -> str:
-    return section.kind.headline if section.headline == "acc" else section.kind.title
+    return section.title_of(section.headline)
 
 
 def verdict(comparison: Comparison) -> str:
@@ -57,11 +66,15 @@ def verdict(comparison: Comparison) -> str:
 
 
 def findings(section: Section) -> list[str]:
-    continual = [group for group in section.ranked if not group.upper_bound]
-    bounds = [group for group in section.ranked if group.upper_bound]
+    continual = section.contenders(section.headline)
+    bounds = [group for group in section.ranked if group not in continual]
     metric, key, found = headline_name(section), section.headline, []
     if not section.ranked:
-        return ["No run gave a score."]
+        return [
+            f"No run has a value of {metric}."
+            if section.first_run.metrics
+            else "No run gave a score."
+        ]
     if continual:
         best = continual[0]
         verb = "does best, with" if len(continual) > 1 else "reaches"
@@ -80,6 +93,7 @@ def findings(section: Section) -> list[str]:
                 + (f" (95% interval {interval})" if interval else "")
                 + f": {verdict(comparison)}."
             )
+    found += _deployment(section)
     changes = {group: bwt for group in continual if (bwt := group.mean("bwt")) is not None}
     if changes:
         worst = min(changes, key=lambda group: changes[group])
@@ -93,8 +107,27 @@ def findings(section: Section) -> list[str]:
     return found
 
 
+def _deployment(section: Section) -> list[str]:
+    """For a user's periods, the best on the past need not be the best on what comes."""
+    ahead, behind = section.contenders("next"), section.contenders("acc")
+    if not (section.is_users_data and len(ahead) > 1 and behind):
+        return []
+    best = max(ahead, key=lambda group: group.mean("next") or 0)
+    keeper = max(behind, key=lambda group: group.mean("acc") or 0)
+    is_dated = all(re.search(r"\d", name) for name in section.first_run.tasks)
+    rows = best.mean("stored_rows")
+    return [
+        f"For the next {'period' if is_dated else 'task'}, {best.label} is best, with "
+        f"{section.kind.title} {spread(best.values('next'))}"
+        + (f" and {rows:,.0f} stored rows" if rows else "")
+        + f"; {keeper.label} retains most."
+        + " --rank next tests the differences." * (section.headline != "next")
+    ]
+
+
 def caveats(section: Section) -> list[str]:
     run, seeds, notes = section.first_run, len(section.seeds), []
+    has_next = "next" in (section.headline, *shown_metrics(section))
     if seeds > 1:
         if section.data_versions == 1:
             varied = (
@@ -110,14 +143,18 @@ def caveats(section: Section) -> list[str]:
             )
     if "task" in run.stream_settings:  # a user's table
         notes.append(f"The tasks ran in the order {some_of(run.tasks, 12)}.")
-        if any(group.label == "naive" for group in section.groups):
-            notes.append("naive is retraining on the newest data alone; joint, on all data so far.")
+        roles = {"naive": "trains on the newest data alone", "joint": "trains on all data so far"}
+        notes += [f"{g.label} {roles[g.label]}." for g in section.groups if g.label in roles]
+    if has_next:
+        notes.append("next is the score on each task just before it was learned.")
     if len(section.ranked) > 2 and seeds > 1 and not section.baseline:
         notes.append("The report compares all pairs; --baseline METHOD compares each with one.")
     if any(group.upper_bound for group in section.groups):
         notes.append(
             "† An upper bound: it gets rows or labels that a continual learner does not, so "
             "it bounds methods with the same model."
+            + " On next it competes like any other."
+            * has_next
         )
     if pretrained := [group.label for group in section.groups if group.runs[0].pretrained]:
         whose = "all methods" if len(pretrained) == len(section.groups) else some_of(pretrained)
@@ -140,6 +177,21 @@ def caveats(section: Section) -> list[str]:
     ]:
         notes.append(f"The budgets are unequal: the methods differ in {' and in '.join(unequal)}.")
     return notes
+
+
+def shown_metrics(section: Section, brief: bool = False) -> list[str]:
+    """Beside the one that ranks. FWT speaks of an untrained model, which no user would deploy."""
+    kind, own = section.kind, section.first_run.metric_curves
+    shortlist = kind.brief_for_users if section.is_users_data else kind.brief
+    hidden = ("fwt",) if section.is_users_data else ("next",)
+    wanted = (
+        ("anytime", *shortlist) if brief else [key for key in kind.columns if key not in hidden]
+    )
+    return [
+        key
+        for key in dict.fromkeys(["acc", *own, *wanted])
+        if key != section.headline and any(len(group.values(key)) for group in section.groups)
+    ]
 
 
 def problems(section: Section) -> list[str]:

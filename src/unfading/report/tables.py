@@ -4,7 +4,8 @@ import csv
 import io
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,9 @@ import numpy as np
 from unfading.contract import Array
 from unfading.core.settings import plain
 from unfading.core.text import csv_text, latex_text, markdown_text
+from unfading.metrics.kinds import COSTS
 from unfading.report.analysis import Comparison, Group, Section
-from unfading.report.sentences import headline_name, number, size, spread, verdict
-
-COSTS = ("train_seconds", "steps", "stored_rows", "state_bytes")
+from unfading.report.sentences import headline_name, number, shown_metrics, size, spread, verdict
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class TextTable:
     rows: list[list[str]]
     records: list[dict[str, Any]]
     names: int = 1
+    bold: frozenset[tuple[int, int]] = frozenset()  # rows and columns
+    spans: list[tuple[str, int]] = field(default_factory=list)  # titles, each over some columns
 
     def csv(self) -> str:
         text = io.StringIO()
@@ -39,37 +41,51 @@ class TextTable:
         return text.getvalue()
 
     def markdown(self) -> str:
-        lines = [[markdown_text(cell) for cell in row] for row in (self.header, *self.rows)]
+        above = [""] * self.names + [f"{title} " for title, n in self.spans for _ in range(n)]
+        header = map("".join, zip_longest(above, self.header, fillvalue=""))
+        lines = [[markdown_text(cell) for cell in row] for row in (header, *self.rows)]
+        for row, column in self.bold:
+            lines[row + 1][column] = f"**{lines[row + 1][column]}**"
         lines.insert(1, ["---"] * self.names + ["--:"] * (len(self.header) - self.names))
         return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
     def latex(self) -> str:
-        def cell(text: str, is_name: bool) -> str:
-            return latex_text(text if is_name else re.sub(r"-(?=\d)", "−", text))
+        def cell(text: str, row: int, column: int) -> str:
+            text = latex_text(text if column < self.names else re.sub(r"-(?=\d)", "−", text))
+            return rf"{{\bfseries\boldmath {text}}}" if (row, column) in self.bold else text
 
         header, *rows = (
-            " & ".join(cell(text, i < self.names) for i, text in enumerate(row)) + r" \\"
-            for row in (self.header, *self.rows)
+            " & ".join(cell(text, number, i) for i, text in enumerate(row)) + r" \\"
+            for number, row in enumerate((self.header, *self.rows), start=-1)
         )
         layout = "l" * self.names + "r" * (len(self.header) - self.names)
         lines = [
             r"% Needs \usepackage{booktabs}. $\pm$ is the standard deviation over seeds.",
             rf"\begin{{tabular}}{{{layout}}}",
             r"\toprule",
+            *self._latex_spans(),
             header,
         ]
         return "\n".join([*lines, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", ""])
 
+    def _latex_spans(self) -> list[str]:
+        titles, rules, first = [""] * self.names, "", self.names + 1
+        for title, columns in self.spans:
+            titles.append(rf"\multicolumn{{{columns}}}{{c}}{{{latex_text(title)}}}")
+            rules += rf"\cmidrule(lr){{{first}-{first + columns - 1}}}"
+            first += columns
+        return [" & ".join(titles) + r" \\", rules] if self.spans else []
 
-def score_table(sections: Sequence[Section]) -> TextTable:
-    """Scores with their cost. Several streams get a column that names them."""
+
+def score_table(sections: Sequence[Section], brief: bool = False) -> TextTable:
+    """Scores with their cost. Several streams get a column that names them.
+
+    A `brief` table has fewer columns, and a spread only for the score that ranks.
+    """
     members = [(section, group) for section in sections for group in section.groups]
-    own = {name: name for _, group in members for run in group.ok for name in run.metric_curves}
-    offered = own | sections[0].kind.columns
-    metrics = {
-        key: title for key, title in offered.items() if any(len(g.values(key)) for _, g in members)
-    }
-    has_seeds = any(len(group.runs) > 1 or not group.ok for _, group in members)
+    metrics = {key: each.title_of(key) for each in sections for key in shown_metrics(each, brief)}
+    has_seeds = not brief and any(len(group.runs) > 1 for _, group in members)
+    has_failures = any(group.ok != group.runs for _, group in members)
     has_cost = any(run.cost for _, group in members for run in group.ok)
     rows = []
     for section, group in members:
@@ -81,29 +97,32 @@ def score_table(sections: Sequence[Section]) -> TextTable:
         }
         if has_seeds:
             row["median"] = number(float(np.median(scores)) if len(scores) else None)
-        row |= {
-            title: spread(group.values(key), key in ("bwt", "fwt"))
-            for key, title in metrics.items()
-        }
-        if has_seeds:
+        for key, title in metrics.items():
+            signed = key in ("bwt", "fwt")
+            row[title] = (
+                number(group.mean(key), signed) if brief else spread(group.values(key), signed)
+            )
+        if has_seeds or has_failures:
             row["runs"] = str(len(group.ok)) + f" of {len(group.runs)}" * (group.ok != group.runs)
-        rows.append(row | (_cost_cells(group) if has_cost else {}))
+        rows.append(row | (_cost_cells(group, brief) if has_cost else {}))
     records = [_record(section, group) for section, group in members]
     return TextTable(
         list(rows[0]), [list(row.values()) for row in rows], records, 1 + (len(sections) > 1)
     )
 
 
-def _cost_cells(group: Group) -> dict[str, str]:
+def _cost_cells(group: Group, brief: bool) -> dict[str, str]:
     seconds, steps, rows, state = (group.mean(key) for key in COSTS)
     trainers = "+".join(sorted({run.provenance.get("trainer", "") for run in group.ok}))
-    return {
-        "seconds": "n/a"
-        if seconds is None
-        else f"{seconds:,.{2 if seconds < 100 else 0}f} {trainers}",
+    cells = {
+        "seconds": "n/a" if seconds is None else f"{seconds:,.{2 if seconds < 100 else 0}f}",
+        "trainer": trainers,
         "steps": "n/a" if steps is None else f"{steps:,.0f}",
         "stored rows": "n/a" if rows is None else f"{rows:,.0f}",
         "state": size(state),
+    }
+    return {
+        key: cell for key, cell in cells.items() if not brief or key not in ("trainer", "steps")
     }
 
 

@@ -11,8 +11,12 @@ from rich.text import Text
 
 from unfading.core.text import printable
 from unfading.report.analysis import Chapter
+from unfading.report.published import published_note, published_table
 from unfading.report.sentences import caveats, findings, number, problems
 from unfading.report.tables import comparison_table, score_table
+
+WIDTH = 100  # of tables in a file or a pipe
+TEXT_COLUMNS = ("verdict", "classes", "settings", "agrees")
 
 
 def say(text: str = "", *, error: bool = False, style: str = "") -> None:
@@ -22,16 +26,21 @@ def say(text: str = "", *, error: bool = False, style: str = "") -> None:
 def show_table(header: Sequence[str], rows: Sequence[Sequence[str]], names: int = 1) -> None:
     """A table too wide for the terminal is shown in parts, so no figure is cut."""
     console = Console()
-    if not console.is_terminal:
-        console.width = 10_000
+    console.width = console.width if console.is_terminal else WIDTH
     cells = [[printable(cell) for cell in row] for row in (header, *rows)]
-    widths = [
-        min(max(cell_len(row[i]) for row in cells), max(console.width // 2, 20)) + 2
-        for i in range(len(header))
-    ]
+
+    def width(i: int) -> int:
+        lines = (line for row in cells for line in row[i].split("\n"))
+        return min(max(map(cell_len, lines)), max(console.width // 2, 20)) + 2
+
+    if sum(map(width, range(len(header)))) - 2 > console.width:
+        cells[0] = ["\n".join(title.rsplit(" ", 1)) for title in cells[0]]
+    widths = [width(i) for i in range(len(header))]
     parts: list[list[int]] = [list(range(names))]
     for i in range(names, len(header)):
-        if len(parts[-1]) > names and sum(widths[j] for j in parts[-1]) + widths[i] > console.width:
+        with_it = range(i, i + 1 + (list(header[i + 1 : i + 2]) == ["published"]))
+        needed = sum(widths[j] for j in (*parts[-1], *with_it)) - 2
+        if len(parts[-1]) > names and needed > console.width:
             parts.append(list(range(names)))
         parts[-1].append(i)
     for part in parts:
@@ -39,7 +48,7 @@ def show_table(header: Sequence[str], rows: Sequence[Sequence[str]], names: int 
             box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
         )
         for i in part:
-            is_text = i < names or header[i] in ("verdict", "classes", "settings")
+            is_text = i < names or header[i] in TEXT_COLUMNS
             table.add_column(
                 Text(cells[0][i]), justify="left" if is_text else "right", overflow="fold"
             )
@@ -53,10 +62,16 @@ def show_results(chapters: Sequence[Chapter], with_comparisons: bool = False) ->
     for chapter in chapters:
         for section in chapter.sections:
             say(": ".join(filter(None, (chapter.title, section.stream))), style="bold")
-            table = score_table([section])
-            show_table(table.header, table.rows, table.names)
+            if section.published:
+                table = published_table(section)
+                show_table(table.header, table.rows)
+                say(published_note(section))
+            if not section.published or section.rank.metric:
+                table = score_table([section], brief=True)
+                show_table(table.header, table.rows, table.names)
             if section.comparisons and (
-                section.baseline or (with_comparisons and len(section.comparisons) <= 10)
+                section.baseline
+                or (with_comparisons and not section.published and len(section.comparisons) <= 10)
             ):
                 table = comparison_table(section.comparisons)
                 show_table(table.header, table.rows, table.names)

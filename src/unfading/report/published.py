@@ -1,0 +1,66 @@
+"""Our figures beside the published ones that a study carries."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from unfading.report.analysis import Group, Section
+from unfading.report.sentences import figure, spread
+from unfading.report.tables import TextTable
+
+LEAST_TOLERANCE = 0.015
+
+
+@dataclass(frozen=True)
+class Pair:
+    """One metric of one method."""
+
+    group: Group
+    metric: str
+    mean: float
+    deviation: float | None
+
+    @property
+    def agrees(self) -> bool:
+        """Within two published deviations. Where none was published, ours stands in."""
+        ours = self.group.values(self.metric)
+        own = float(ours.std(ddof=1)) if len(ours) > 1 else 0
+        tolerance = max(2 * (own if self.deviation is None else self.deviation), LEAST_TOLERANCE)
+        return bool(len(ours) and abs(ours.mean() - self.mean) <= tolerance)
+
+
+def pairs_of(section: Section, group: Group) -> dict[str, Pair]:
+    figures = section.published.get(group.label, {})
+    return {metric: Pair(group, metric, *figure) for metric, figure in figures.items()}
+
+
+def published_table(section: Section, percent: bool = False) -> TextTable:
+    """The methods stand in the study's order."""
+    metrics = dict.fromkeys(metric for each in section.published.values() for metric in each)
+    titles = [section.title_of(metric) for metric in metrics]
+    rows, records = [], []
+    for group in sorted(section.groups, key=lambda group: section.order.index(group.label)):
+        pairs, cells = pairs_of(section, group), []
+        record: dict[str, Any] = {"method": group.label}
+        for metric in metrics:
+            pair = pairs.get(metric)
+            theirs = figure(pair.mean, pair.deviation, percent=percent) if pair else ""
+            cells += [spread(group.values(metric), percent=percent), theirs]
+            record[metric] = group.mean(metric)
+            if pair:
+                found = {"published": pair.mean, "published_sd": pair.deviation}
+                record |= {f"{metric}_{k}": v for k, v in (found | {"agrees": pair.agrees}).items()}
+        missed = [section.title_of(pair.metric) for pair in pairs.values() if not pair.agrees]
+        verdict = "no" + f" ({', '.join(missed)})" * (len(pairs) > 1) if missed else "yes"
+        rows.append([group.name, *cells, verdict * bool(pairs)])
+        records.append(record)
+    header = ["method", *(cell for title in titles for cell in (title, "published")), "agrees"]
+    return TextTable(header, rows, records)
+
+
+def published_note(section: Section) -> str:
+    pairs = [pair for group in section.groups for pair in pairs_of(section, group).values()]
+    return (
+        f"{sum(pair.agrees for pair in pairs)} of {len(pairs)} means agree with the published "
+        f"ones: they are within two published standard deviations (ours, where none is given), or "
+        f"{LEAST_TOLERANCE}." + f" Source: {section.source}." * bool(section.source)
+    )
