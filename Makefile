@@ -6,7 +6,7 @@ TORCH := torch==2.13.0
 .PHONY: demo test lint wheel-check
 
 demo: .venv/.product
-	$(BIN)/unfading run ten-part
+	$(BIN)/unfading study ten-part
 	$(BIN)/unfading run iirc-toy
 
 test: .venv/.dev

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import unfading
-from helpers import COMMAND, ROOT, shell, small_labels, timeless, wait_until
+from helpers import COMMAND, shell, small_labels, timeless, wait_until
 from unfading.readers.tables import sources
 from unfading.study.config import read_study
 
@@ -183,20 +183,19 @@ def test_a_study_is_checked_whole_before_anything_runs(cli, text, words):
 
 
 def test_the_shipped_studies_are_valid(cli):
-    assert cli("study", ROOT / "studies/ten-part.toml", "--check --json").json["runs"] == 97
-    assert cli("study", ROOT / "studies/regularisers.toml", "--check --json").json == {
+    assert cli("study ten-part --check --json").json["runs"] == 30
+    assert cli("study ten-part-sweeps --check --json").json["runs"] == 78
+    assert cli("study regularisers --check --json").json == {
         "runs": 400,
         "tuning_runs": 480,
     }
-    for path in (ROOT / "studies").glob("iirc-*.toml"):
+    for path in ("iirc-cifar", "iirc-features", "iirc-patches", "split-cifar100"):
         for method in (method for each in read_study(path).experiments for method in each.methods):
             assert "labels" in method.build().targets
 
 
 def test_the_papers_experiment_is_valid_on_real_cifar(cli, data):
-    checked = cli(
-        "study", ROOT / "studies/iirc-cifar.toml", "--check --json --data", data / "cifar100"
-    )
+    checked = cli("study iirc-cifar --check --json --data", data / "cifar100")
     assert checked.json["runs"] == 12 * 10 + 5
 
 

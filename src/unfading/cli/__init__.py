@@ -23,6 +23,7 @@ app = typer.Typer(
 )
 for command in (runs.run, streams.describe, streams.generate, runs.score, runs.study, runs.report):
     app.command()(command)
+app.command()(runs.table)
 app.command()(models.learn)
 app.command()(models.predict)
 app.command("list")(streams.list_all)

@@ -34,7 +34,10 @@ Baseline = Annotated[
     str | None, _text("Compare each method with this one, not all pairs.", "METHOD")
 ]
 
-Data = Annotated[str | None, _text("Where CIFAR-100, ImageNet or Tiny-ImageNet is.", "PATH")]
+Rank = Annotated[
+    str | None, _text("What ranks and compares the methods, such as next. Default: acc.", "METRIC")
+]
+Data = Annotated[str | None, _text("Where the benchmark's images are.", "PATH")]
 Backbone = Annotated[
     str | None, _text("Use fixed features: patches, or a Hugging Face model.", "NAME")
 ]

@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from unfading.result import Results
     from unfading.study.config import Study
 
+EveryRun = Annotated[
+    bool, Option("--all", help="Every run stored in the folder, not only the last command's.")
+]
+
 
 def run(
     context: typer.Context,
@@ -39,6 +43,7 @@ def run(
     device: Annotated[str, Option(metavar="D", help="auto, cpu, cuda, cuda:1 or mps.")] = "auto",
     threads: Annotated[int, Option(metavar="N", help="CPU threads for each run.")] = 1,
     baseline: options.Baseline = None,
+    rank: options.Rank = None,
     save_predictions: Annotated[
         bool, Option("--save-predictions", help="Write DIR/predictions, for `score`.")
     ] = False,
@@ -47,6 +52,9 @@ def run(
     metric: Annotated[
         list[str] | None,
         Option(metavar="file.py::function", help="A score of your own. Repeat it for several."),
+    ] = None,
+    score_every: Annotated[
+        int | None, Option(metavar="N", help="Also score after every N steps of training.")
     ] = None,
     fresh: options.Fresh = False,
     no_report: options.NoReport = False,
@@ -84,13 +92,15 @@ def run(
         first = choice.build(listed[0] if listed else 0)
     methods = methods or [MethodChoice(name) for name in default_methods(first)]
     experiment = Experiment(
-        [choice], methods, listed or parse_seeds(default_seeds(first)), baseline=baseline
+        [choice], methods, listed or parse_seeds(default_seeds(first)), baseline=baseline, rank=rank
     )
     folder = Path(out or Path("results", file_name(Path(short_name(stream)).stem)))
     metrics = {each.rpartition("::")[2]: each for each in metric or ()}
     if len(metrics) < len(set(metric or ())):
         raise InputError("Two of the metrics have one name. Rename one of the functions.")
-    planned = Study([experiment], device=device, threads=threads, metrics=metrics)
+    planned = Study(
+        [experiment], device=device, threads=threads, metrics=metrics, score_every=score_every
+    )
     kept = {"save_predictions": save_predictions, "save_models": save_models, "log": log}
     results = _conduct(planned, folder, jobs=jobs, fresh=fresh, **kept)
     if save_predictions:
@@ -99,7 +109,16 @@ def run(
 
 
 def study(
-    file: Annotated[str, Argument(metavar="FILE.toml", help="Streams, methods, sweeps and seeds.")],
+    file: Annotated[
+        str, Argument(metavar="STUDY", help="A name from `unfading list`, or a .toml file.")
+    ],
+    method: Annotated[
+        list[str] | None,
+        Option("--method", "-m", metavar="METHOD", help="Add a method to every experiment."),
+    ] = None,
+    seeds: Annotated[
+        str | None, Option(metavar="0-4", help="Seeds in place of the study's.")
+    ] = None,
     out: options.Out = None,
     as_json: options.Json = False,
     jobs: options.Jobs = None,
@@ -110,20 +129,24 @@ def study(
         bool, Option("--check", help="Check the study and its data, and run nothing.")
     ] = False,
     data: options.Data = None,
+    rank: options.Rank = None,
     save_models: options.SaveModels = False,
     log: options.Log = None,
     fresh: options.Fresh = False,
     no_report: options.NoReport = False,
 ) -> None:
-    """Run a study file. Only the runs that are not stored yet are made."""
+    """Run a study. Only the runs that are not stored yet are made."""
+    from unfading.core.settings import parse_seeds
     from unfading.core.text import count, file_name
     from unfading.study.config import read_study
-    from unfading.study.jobs import forget_streams
+    from unfading.study.jobs import MethodChoice, forget_streams
     from unfading.study.run import check_study
     from unfading.study.runner import Runner
 
     forget_streams()
-    planned = read_study(file, data)
+    added = [MethodChoice.of(text) for text in method or ()]
+    listed = None if seeds is None else parse_seeds(seeds)
+    planned = read_study(file, data).amended(added, listed, rank)
     if check:
         plans, searches = check_study(planned, Runner(metrics=planned.metrics))
         trials = len(searches) * planned.trials * len(planned.tuning_seeds)
@@ -174,11 +197,11 @@ def _finish(
         raise typer.Exit(1)
 
 
-def _write_report(results: "Results", folder: Path, baseline: str | None = None) -> None:
+def _write_report(results: "Results", folder: Path, *choices: str | None) -> None:
     from unfading.report.page import write_report
     from unfading.report.terminal import say
 
-    say(f"Report: {write_report(results, folder, baseline)}", error=True)
+    say(f"Report: {write_report(results, folder, *choices)}", error=True)
 
 
 def report(
@@ -188,10 +211,9 @@ def report(
     out: Annotated[
         str | None, Option(metavar="DIR", help="Where the report goes. Default: beside the first.")
     ] = None,
-    every_run: Annotated[
-        bool, Option("--all", help="Every run stored in the folder, not only the last command's.")
-    ] = False,
+    every_run: EveryRun = False,
     baseline: options.Baseline = None,
+    rank: options.Rank = None,
 ) -> None:
     """Write report.html, with its figures and tables, from stored results."""
     from unfading.report.analysis import analyse
@@ -200,10 +222,28 @@ def report(
 
     results = merge_results([load_results(path, every_run) for path in paths])
     first = Path(paths[0]).expanduser()
-    show_results(analyse(results, baseline))
+    show_results(analyse(results, baseline, rank))
     _write_report(
-        results, Path(out) if out else first if first.is_dir() else first.parent, baseline
+        results, Path(out) if out else first if first.is_dir() else first.parent, baseline, rank
     )
+
+
+def table(
+    paths: Annotated[list[str], Argument(metavar="DIR...", help="Results folders.")],
+    columns: Annotated[
+        str, Option(metavar="A,B", help="Metrics or costs, such as acc,bwt.")
+    ] = "acc",
+    percent: Annotated[bool, Option("--percent", help="Give scores as percentages.")] = False,
+    format: Annotated[str, Option(metavar="latex|markdown|csv", help="How to write it.")] = "latex",
+    every_run: EveryRun = False,
+) -> None:
+    """Print one table for a paper: streams side by side, and the best in bold."""
+    from unfading.report import paper
+    from unfading.store.results import load_results, merge_results
+
+    results = merge_results([load_results(path, every_run) for path in paths])
+    keys = [key.strip() for key in columns.split(",")]
+    print(paper.table(results, keys, percent=percent, format=format), end="")
 
 
 def _column(part: str) -> Any:

@@ -2,6 +2,7 @@
 
 import json
 import textwrap
+import tomllib
 from typing import Annotated, Any
 
 import typer
@@ -117,7 +118,7 @@ def generate(
 
 
 def list_all(as_json: options.Json = False) -> None:
-    """List the streams and methods, with their settings."""
+    """List the streams, methods and studies, with their settings."""
     from unfading.report.terminal import say
 
     listing = _listing()
@@ -127,6 +128,7 @@ def list_all(as_json: options.Json = False) -> None:
     titles = {
         "streams": "Streams (settings go in --set)",
         "methods": "Methods (settings go after a colon: -m replay:keep=64)",
+        "studies": "Studies (unfading study NAME)",
         "recipes": "Recipes (every gradient method also takes these; a stream sets their defaults)",
     }
     for part, title in titles.items():
@@ -161,6 +163,7 @@ def _listing() -> dict[str, dict[str, Any]]:
     from unfading.streams.image_folders import FolderSettings
     from unfading.streams.registry import STREAMS
     from unfading.streams.tables import TableSettings
+    from unfading.study.config import shipped_studies
     from unfading.training.recipes import RECIPES, Recipe
 
     def entry(summary: str, settings: dict[str, Any]) -> dict[str, Any]:
@@ -181,4 +184,8 @@ def _listing() -> dict[str, dict[str, Any]]:
         notes += [f"For {method.targets[0]} only."] * (len(method.targets) == 1)
         methods[name] = entry(" ".join([method.__doc__.splitlines()[0], *notes]), own)
     recipes = {name: entry("", changes or Recipe().as_json()) for name, changes in RECIPES.items()}
-    return {"streams": streams, "methods": methods, "recipes": recipes}
+    studies = {
+        name: entry(tomllib.loads(path.read_text(encoding="utf-8"))["title"], {})
+        for name, path in shipped_studies().items()
+    }
+    return {"streams": streams, "methods": methods, "studies": studies, "recipes": recipes}

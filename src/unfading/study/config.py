@@ -3,12 +3,13 @@
 import itertools
 import tomllib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
+from unfading import learners
 from unfading.core.limits import check_limit
 from unfading.core.settings import Settings, checked_seed, parse_seeds, spell
 from unfading.errors import InputError, unknown_name
@@ -17,6 +18,8 @@ from unfading.streams.registry import PATH_SETTINGS, STREAMS, is_named
 from unfading.study.jobs import MethodChoice, StreamChoice
 
 Seeds = str | int | list[int]
+Published = dict[str, list[float | None]]  # for each metric, a mean and a spread
+SHIPPED = Path(__file__).parents[1] / "studies"
 
 
 class Range(Settings):
@@ -47,6 +50,7 @@ class _Entry(Settings):
 
 class _MethodEntry(_Entry):
     tune: dict[str, dict[str, Any] | list[Any]] = Field(default_factory=dict)
+    published: dict[str, float | tuple[float, NonNegativeFloat]] = Field(default_factory=dict)
 
 
 class _Experiment(Settings):
@@ -55,6 +59,9 @@ class _Experiment(Settings):
     streams: list[str | dict[str, Any]] = Field(default_factory=list)
     methods: list[str | dict[str, Any]] = Field(default_factory=list)
     baseline: str | None = None
+    rank: str | None = None
+    source: str = ""  # of the published figures
+    recipe: dict[str, Any] = Field(default_factory=dict)  # for every gradient method
 
 
 class _Tuning(Settings):
@@ -69,6 +76,7 @@ class _File(_Experiment):
     threads: PositiveInt = 1
     gpus_per_run: Literal[0, 1] = 0
     metrics: dict[str, str] = Field(default_factory=dict)
+    score_every: PositiveInt | None = None
     tuning: dict[str, Any] = Field(default_factory=dict)
     experiments: list[dict[str, Any]] = Field(default_factory=list)
 
@@ -83,6 +91,10 @@ class Experiment:
     title: str = ""
     baseline: str | None = None
     spaces: dict[MethodChoice, dict[str, Range]] = field(default_factory=dict)
+    published: dict[MethodChoice, Published] = field(default_factory=dict)
+    source: str = ""
+    recipe: dict[str, Any] = field(default_factory=dict)
+    rank: str | None = None
 
 
 @dataclass(frozen=True)
@@ -98,16 +110,47 @@ class Study:
     text: str = ""
     metrics: dict[str, str] = field(default_factory=dict)
     minimize: bool = False
+    score_every: int | None = None
 
     @property
     def options(self) -> dict[str, Any]:
         """What its Runner needs."""
-        return {key: getattr(self, key) for key in ("device", "threads", "gpus_per_run", "metrics")}
+        keys = ("device", "threads", "gpus_per_run", "metrics", "score_every")
+        return {key: getattr(self, key) for key in keys}
+
+    def amended(
+        self, methods: list[MethodChoice], seeds: list[int] | None, rank: str | None
+    ) -> "Study":
+        """With more methods in every experiment, and other seeds or another rank."""
+        parts = [
+            replace(
+                each,
+                methods=each.methods + [_with_recipe(method, each.recipe) for method in methods],
+                seeds=seeds or each.seeds,
+                rank=rank or each.rank,
+            )
+            for each in self.experiments
+        ]
+        return replace(self, experiments=parts)
+
+
+def shipped_studies() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(SHIPPED.glob("*.toml"))}
+
+
+def find_study(name: str | Path) -> Path:
+    """A file of that name comes before a study of ours."""
+    path, shipped = Path(name).expanduser(), shipped_studies()
+    if path.is_file() or path.suffix or len(path.parts) > 1:
+        return path
+    if path.name not in shipped:
+        raise InputError(f"{unknown_name('study', path.name, shipped)} Or give a .toml file.")
+    return shipped[path.name]
 
 
 def read_study(path: str | Path, data: str | Path | None = None) -> Study:
     """Paths in the file are relative to the file. `data` is where the image benchmarks are."""
-    path = Path(path).expanduser()
+    path = find_study(path)
     try:
         text = path.read_text(encoding="utf-8-sig")
         top = _File.checked(tomllib.loads(text), path.name)
@@ -118,6 +161,8 @@ def read_study(path: str | Path, data: str | Path | None = None) -> Study:
     tuning = _Tuning.checked(top.tuning, "[tuning]")
     parts = [_Experiment.checked(each, "an experiment") for each in top.experiments]
     experiments = [_experiment(part, top, path.parent, data) for part in parts or [_Experiment()]]
+    if data and not any("data" in stream.settings for e in experiments for stream in e.streams):
+        raise InputError(f"No stream of {path.name} reads its images from --data.")
     runs = sum(len(e.streams) * len(e.methods) * len(e.seeds) for e in experiments)
     check_limit("runs in a study", runs, path.name)
     return Study(
@@ -132,6 +177,7 @@ def read_study(path: str | Path, data: str | Path | None = None) -> Study:
         text,
         {name: _code_beside(code, path.parent) for name, code in top.metrics.items()},
         tuning.minimize,
+        top.score_every,
     )
 
 
@@ -165,22 +211,45 @@ def _experiment(part: _Experiment, top: _File, folder: Path, data: str | Path | 
                 else {}
             )
             stream_choices.append(StreamChoice(source, settings | paths, title))
-    method_choices, spaces = [], {}
+    method_choices, spaces, published = [], {}, {}
+    recipe = {k: _code_beside(v, folder) for k, v in (top.recipe | part.recipe).items()}
     for method in (_entry(each, _MethodEntry, "a method") for each in methods):
         name, spelled = split_method(method.name)
+        source = "+".join(_code_beside(part, folder) for part in method_parts(name))
         for settings, title in _variants(method, spelled):
             if both := settings.keys() & method.tune.keys():
                 raise InputError(f"{method.name}: '{both.pop()}' is both given and tuned.")
             located = {key: _code_beside(value, folder) for key, value in settings.items()}
-            source = "+".join(_code_beside(part, folder) for part in method_parts(name))
-            method_choices.append(MethodChoice(source, located, title))
+            method_choices.append(_with_recipe(MethodChoice(source, located, title), recipe))
+            if method.published:
+                published[method_choices[-1]] = _published(method, len(stream_choices))
             if method.tune:
                 spaces[method_choices[-1]] = {k: _range(k, v) for k, v in method.tune.items()}
     seeds = next(each for each in (part.seeds, top.seeds, "0-4") if each is not None)
     baseline = part.baseline or top.baseline
+    about = part.title, baseline, spaces, published, part.source or top.source, recipe
     return Experiment(
-        stream_choices, method_choices, read_seeds(seeds), part.title, baseline, spaces
+        stream_choices, method_choices, read_seeds(seeds), *about, part.rank or top.rank
     )
+
+
+def _with_recipe(method: MethodChoice, recipe: dict[str, Any]) -> MethodChoice:
+    """The method's own settings win, and it keeps the name that they give it."""
+    if not recipe or not isinstance(learner := method.build(), learners.GradientLearner):
+        return method
+    if method.settings.keys() & {"steps", "epochs"}:
+        recipe = {key: value for key, value in recipe.items() if key not in ("steps", "epochs")}
+    title = method.title or f"{learner.name}:{spell(method.settings)}".removesuffix(":")
+    return MethodChoice(method.source, recipe | method.settings, title)
+
+
+def _published(method: _MethodEntry, streams: int) -> Published:
+    if streams > 1 or method.sweep or method.tune:
+        raise InputError(
+            f"{method.name}: a published figure is for one stream and one setting. Give it an "
+            "experiment with one stream, and no sweep or tuning."
+        )
+    return {k: list(v) if isinstance(v, tuple) else [v, None] for k, v in method.published.items()}
 
 
 def _entry(given: str | dict[str, Any], kind: type[Any], what: str) -> Any:

@@ -13,6 +13,7 @@ from unfading.core.hashing import fingerprint
 from unfading.core.settings import checked_seed, spell
 from unfading.core.text import file_name
 from unfading.errors import InputError, UnfadingError, describe_crash
+from unfading.evaluation.asking import scores_of
 from unfading.evaluation.evaluate import OnProgress, describe_run, evaluate
 from unfading.evaluation.own_metrics import Metrics, load_metrics
 from unfading.learners.estimator import as_learner
@@ -124,6 +125,7 @@ class Options:
     models: Path | None = None
     logs: Path | None = None
     metrics: Metrics = field(default_factory=dict)
+    score_every: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,6 +192,8 @@ class JobMaker:
             made = "" if isinstance(method.source, str) else identity(vars(learner))
             self.checked[method, spec] = learner, users_code(learner) + made
         learner, code = self.checked[method, spec]
+        if stream.tells_tasks and not scores_of(learner):
+            raise InputError(f"scenario=task needs {learner.name} to have a predict_scores.")
         header = describe_run(learner, stream, seed)
         header = replace(
             header, label=method.title or header.label, stream_label=choice.label(stream)
@@ -197,7 +201,7 @@ class JobMaker:
         key = fingerprint(
             [header.method, header.method_settings, seed, code, own_code()],
             [header.stream, header.stream_seed, stream.recipe, header.provenance],
-            [self.options.device, self.options.threads, self.metrics],
+            [self.options.device, self.options.threads, self.metrics, self.options.score_every],
         )
         options = self.options if keeps_files else replace(self.options, models=None, logs=None)
         # An attribute of the user's may have this name too.
@@ -234,6 +238,7 @@ def run_job(job: Job, on_progress: OnProgress | None = None) -> Result:
                 save_predictions=job.file(options.predictions, ".csv"),
                 metrics=options.metrics,
                 callback=callback,
+                score_every=options.score_every,
             )
         if path := job.file(options.models, ".safetensors"):
             try:

@@ -8,6 +8,8 @@ from typing import Any
 
 from unfading.errors import InputError, unknown_name
 from unfading.evaluation.own_metrics import Metrics
+from unfading.metrics.kinds import KINDS
+from unfading.metrics.ranking import Rank
 from unfading.result import Results
 from unfading.store.results import save_results
 from unfading.study.config import Experiment, Study, read_seeds, read_study
@@ -26,10 +28,11 @@ def run_study(
     fresh: bool = False,
     save_models: bool = False,
     log: str | None = None,
+    data: str | Path | None = None,
 ) -> Results:
-    """Run a study file on local workers, any `concurrent.futures` executor or a Dask cluster."""
+    """Run a study, by name or file, on local workers, any executor or a Dask cluster."""
     forget_streams()
-    study = read_study(path)
+    study = read_study(path, data)
     given: dict[str, Any] = {"fresh": fresh, "save_models": save_models, "log": log}
     given |= study.options
     with Runner(out, jobs=jobs, executor=executor, cluster=cluster, **given) as runner:
@@ -50,6 +53,7 @@ def run(
     fresh: bool = False,
     save_models: bool = False,
     log: str | None = None,
+    score_every: int | None = None,
 ) -> Results:
     """Each method with each seed, as `unfading run` does.
 
@@ -63,6 +67,7 @@ def run(
     listed = methods if isinstance(methods, list | tuple) else [methods]
     experiment = Experiment([choice], [MethodChoice.of(each) for each in listed], read_seeds(seeds))
     given: dict[str, Any] = {"fresh": fresh, "save_models": save_models, "log": log}
+    given["score_every"] = score_every
     with Runner(
         out, jobs=jobs, executor=executor, device=device, metrics=metrics, **given
     ) as runner:
@@ -82,6 +87,12 @@ def check_study(study: Study, runner: Runner) -> tuple[list[list[Job]], list[Sea
         search.check(runner)
     for experiment, plan in zip(study.experiments, plans, strict=True):
         _check_names(experiment, plan)
+        own = [part + name for name in study.metrics for part in ("", "mean_")]
+        known = ["acc", *KINDS[plan[0].header.kind].columns, *own]
+        Rank.read(experiment.rank, known, study.metrics)
+        for metric in (m for figures in experiment.published.values() for m in figures):
+            if metric not in known:
+                raise unknown_name("published metric", metric, known)
         if experiment.spaces and (shared := set(experiment.seeds) & set(study.tuning_seeds)):
             raise InputError(f"Seed {min(shared)} is both tuned on and reported. Keep them apart.")
     return plans, searches
@@ -160,7 +171,11 @@ def _check_names(experiment: Experiment, jobs: list[Job]) -> None:
 
 
 def _outline(experiment: Experiment, jobs: list[Job]) -> dict[str, Any]:
+    figures = experiment.published
     return {
+        "published": {j.header.label: figures[j.method] for j in jobs if j.method in figures},
+        "source": experiment.source,
+        "rank": experiment.rank,
         "title": experiment.title,
         "baseline": experiment.baseline,
         "keys": [job.key for job in jobs],

@@ -11,6 +11,7 @@ from typing import Protocol, Self
 from unfading.core import text
 from unfading.core.limits import memory_limit
 from unfading.errors import InputError, unknown_name
+from unfading.evaluation.evaluate import check_score_every
 from unfading.evaluation.own_metrics import Metrics
 from unfading.result import Result
 from unfading.runtime.devices import pick_device
@@ -61,6 +62,7 @@ class Runner:
         save_models: bool = False,
         log: str | None = None,
         metrics: Metrics | None = None,
+        score_every: int | None = None,
         watcher: Watcher | None = None,
     ) -> None:
         if (jobs is not None and jobs < 1) or threads < 1:
@@ -84,7 +86,10 @@ class Runner:
             "logs": log,
         }
         folders = {name: folder / name for name in wanted if folder and wanted[name]}
-        self.options = Options(device, threads, fresh=fresh, metrics=metrics or {}, **folders)
+        check_score_every(score_every)
+        self.options = Options(
+            device, threads, fresh=fresh, metrics=metrics or {}, score_every=score_every, **folders
+        )
         # The machine that plans a study need not have the devices of those that run it.
         self.maker = JobMaker(self.options, device if self.is_local else "cpu")
         self.done: dict[str, Result] = {}
