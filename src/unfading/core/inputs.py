@@ -132,7 +132,8 @@ def inputs_fingerprint(inputs: Inputs | Rearranged) -> str:
     return fingerprint(inputs) if isinstance(inputs, np.ndarray) else inputs.fingerprint()
 
 
-def in_chunks(compute: Callable[[NDArray[Any]], NDArray[Any]], x: Inputs) -> NDArray[Any]:
+def in_chunks(
+    compute: Callable[[NDArray[Any]], NDArray[Any]], x: Inputs, rows: int = CHUNK_ROWS
+) -> NDArray[Any]:
     """Bounds the memory that `compute` needs on the way."""
-    starts = range(0, len(x), CHUNK_ROWS)
-    return np.concatenate([compute(np.asarray(x[i : i + CHUNK_ROWS])) for i in starts])
+    return np.concatenate([compute(np.asarray(x[i : i + rows])) for i in range(0, len(x), rows)])

@@ -3,6 +3,7 @@ from .base.gradient import Batch as Batch
 from .base.gradient import GradientLearner as GradientLearner
 from .base.gradient import Plan as Plan
 from .base.gradient import Rows as Rows
+from .boosting import Boosting as Boosting
 from .der import DER as DER
 from .er_ace import ERACE as ERACE
 from .estimator import Estimator as Estimator

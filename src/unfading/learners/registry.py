@@ -35,6 +35,7 @@ METHODS = {
     "ridge": "Ridge",
     "unmix": "Unmix",
     "lineage": "Lineage",
+    "boosting": "Boosting",
     "joint": "Joint",
 }
 ALIASES = {"finetune": "naive", "er": "replay"}

@@ -36,3 +36,15 @@ def best_among(scores: Array, allowed: Array) -> Array:
     """Marks each row's best class among those that are allowed for it."""
     best = np.where(allowed, scores, -np.inf).argmax(axis=1)
     return np.asarray((np.arange(scores.shape[1]) == best[:, None]) & allowed)
+
+
+def softmax(logits: Array) -> Array:
+    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+def onto_simplex(scores: Array) -> Array:
+    """The probabilities nearest to each row. None is quite 0, so that a log loss stays finite."""
+    ordered, counts = -np.sort(-scores, axis=1), np.arange(1, scores.shape[1] + 1)
+    cut = ((ordered.cumsum(axis=1) - 1) / counts).max(axis=1, keepdims=True)
+    return np.asarray(0.998 * (scores - cut).clip(min=0) + 0.002 / scores.shape[1])

@@ -163,7 +163,8 @@ def _open_path(source: str, path: Path, settings: dict[str, Any]) -> Callable[[i
 def default_methods(stream: Stream) -> list[str]:
     if not stream.labels:
         middle = ["ewc", "si"] if stream.recipe == "ten-part" else []
-        return ["naive", *middle, "replay", "ridge", "joint"]
+        trees = ["boosting"] * (stream.recipe == "table" and len(stream.x.shape) == 2)
+        return ["naive", *middle, "replay", "ridge", *trees, "joint"]
     if stream.recipe.endswith("mnist"):
         return ["naive", "replay", "der"]
     if stream.recipe == "images-softmax":
@@ -172,7 +173,8 @@ def default_methods(stream: Stream) -> list[str]:
         return ["naive", "replay", "icarl-norm"]
     if is_patches(stream.settings.get("backbone")):  # lineage and joint take ten minutes each there
         return ["naive", "replay", "unmix"]
-    return ["naive", "replay", "ncm", "lineage", "unmix", "joint"]
+    for_tables = ["ridge", "boosting"] * (stream.recipe == "table-classes")
+    return ["naive", "replay", "ncm", "lineage", "unmix", *for_tables, "joint"]
 
 
 def default_seeds(stream: Stream) -> str:

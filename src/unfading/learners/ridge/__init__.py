@@ -1,145 +1,254 @@
 """Bayesian ridge regression on random features, kept as sufficient statistics."""
 
 import math
-from collections.abc import Iterator
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 import numpy as np
-from pydantic import Field
-from scipy.linalg import blas, lapack, solve_triangular
+from pydantic import Field, PositiveFloat
 
 from unfading.contract import Array, Learner, Lesson, Spec, check_vectors
 from unfading.core import settings as base
-from unfading.core.inputs import Inputs
+from unfading.core.hashing import generator
+from unfading.core.inputs import CHUNK_ROWS, Inputs, in_chunks
 from unfading.core.limits import check_memory
-from unfading.errors import LearnerError
+from unfading.core.state import Saved
+from unfading.errors import InputError, LearnerError
 from unfading.learners.ridge.bank import Bank
+from unfading.metrics.classes import best_among, onto_simplex
 from unfading.metrics.moments import centre_and_scale
 
-CHUNK_ROWS, MOST_ROUNDS = 2048, 5
-# Variances, as shares of the target's: where a group starts, and the least it or the noise gets.
-FIRST_VARIANCE, LEAST_VARIANCE, LEAST_NOISE = 0.05, 1e-5, 1e-7
-SHRINK = 0.1
+if TYPE_CHECKING:  # SciPy is slow to import, and predicting needs none of it
+    from unfading.learners.ridge.evidence import Equations, Posterior
+
+MOST_ROUNDS, DRAWS = 5, 32
+# Real rows are not independent, so the posterior is surer than it should be, by about this factor.
+OVERCONFIDENCE, LINEAR_RIDGE = 5.0, 10.0
+FAR, RARE = 30.0, 0.1
+PREDICTED_AT_ONCE = 256
 
 
 class Ridge(Learner):
     """Bayesian ridge regression on random features. Stores no rows, and forgets nothing.
 
     It keeps ΦᵀΦ, Φᵀy and yᵀy, so it equals a fit on all rows at once. Each group of features has
-    one prior variance. Those and the noise maximise the evidence, by MacKay's (1992) updates.
+    one prior variance. Those and the noise maximise the evidence. Classes are regressed as
+    indicators, which share their variances.
+
+    With `lean`, a prediction moves toward that of a straight line as its own doubt grows.
+    A task's rows count half as much after every `half_life` later tasks.
     """
 
     class Settings(base.Settings):
+        added_later: ClassVar[tuple[str, ...]] = ("lean", "half_life", "class_weights")
+
         features: Annotated[int, Field(ge=50, le=40_000)] = 2800
+        lean: bool = True
+        half_life: Annotated[PositiveFloat, Field(ge=0.05)] | None = None
+        class_weights: Literal["none", "balanced"] | None = None
 
     name = "ridge"
-    targets = ("values",)
+    state_version = 2
+
+    @staticmethod
+    def upgrade(saved: Saved) -> None:
+        """A model from before leaning goes on without it."""
+        saved |= {"leans": False, "untuned_rows": 0.0, "linear": np.zeros((0, 0))}
+        saved |= {"draws": np.zeros((0, 0, DRAWS), np.float32), "doubts": np.zeros((2, 0))}
 
     def check(self, spec: Spec) -> None:
-        super().check(spec)
+        if spec.kind == "labels":
+            raise InputError("ridge learns numbers, or one class a row. For labels, use unmix.")
+        if spec.kind == "numbers" and self.settings.class_weights == "balanced":
+            raise InputError("ridge's class_weights are for classes, and this target is numeric.")
         check_vectors(self, spec)
         check_memory(30 * self.settings.features**2, f"ridge:features={self.settings.features}")
 
     def start(self, spec: Spec, seed: int) -> None:
         super().start(spec, seed)
-        size = self.settings.features
+        size, fits = self.settings.features, spec.outputs or 1
         self.bank = Bank(spec.input_shape[0], size, seed)
-        self.gram = np.zeros(size * (size + 1) // 2)  # the upper triangle, column by column
+        self.gram = np.zeros(0)  # the upper triangle, column by column
         self.moments, self.weights = np.zeros((2, spec.outputs, size))
-        self.variances = np.full((spec.outputs, size), np.nan)
-        self.y_centre, self.y_squares = np.zeros((2, spec.outputs))
-        self.y_scale, self.noise = np.ones((2, spec.outputs))
-        self.rows = self.steps = self.stored_rows = 0
+        self.variances, self.noise = np.full((fits, size), np.nan), np.ones(fits)
+        self.y_centre, self.y_scale = np.zeros(fits), np.ones(fits)
+        self.y_squares = np.zeros(spec.outputs)
+        self.leans, self.linear = self.settings.lean, np.zeros((0, 0))
+        self.draws = np.zeros((0, 0, DRAWS), np.float32)  # from each fit's posterior, less its mean
+        # For each fit, the mean leverage of its rows, and that at which it leans halfway.
+        self.doubts = np.zeros((2, 0))
+        self.rows = self.untuned_rows = 0.0
+        self.steps = self.stored_rows = 0
 
     def learn(self, lesson: Lesson) -> None:
         x, y = np.asarray(lesson.x), lesson.y.reshape(len(lesson.y), -1)
-        if not self.rows:
+        if self.spec.single_label:
+            check_memory(40 * y.shape[1] * (len(y) + self.bank.size), "ridge on so many classes")
+        elif not self.rows:
             self.y_centre, self.y_scale = centre_and_scale(y)
-        y = (y - self.y_centre) / self.y_scale
+        y, known_groups = (y - self.y_centre) / self.y_scale, self.bank.group_count
         self.bank.extend(x, y)
         if self.bank.is_overfull:
             self.warn(
                 "ridge's features are used up, so it ignores some inputs. Raise ridge:features."
             )
-        gram = self._gram()
-        for start in range(0, len(x), CHUNK_ROWS):
-            features = self.bank.features(x[start : start + CHUNK_ROWS])
-            gram = blas.dsyrk(1.0, features, beta=1.0, c=gram, trans=True, overwrite_c=True)
-            self.moments[:, : len(gram)] += y[start : start + CHUNK_ROWS].T @ features
-        packed = lapack.dtrttp(gram)[0]
-        self.gram[: len(packed)] = packed
-        self.y_squares = self.y_squares + (y**2).sum(axis=0)
-        self.rows += len(y)
-        # The earlier variances are a good start, unless this task is much of the data.
-        rounds = math.ceil(MOST_ROUNDS * len(y) / self.rows)
-        for target in range(y.shape[1]):
-            self._fit(gram, target, rounds)
+        gram = self._add(x, y)
+        # The earlier variances are good enough, until a fair share of the rows is new to them.
+        new_share, rounds = min(self.untuned_rows / self.rows, 1), 0
+        if new_share > 0.25 or self.bank.group_count > known_groups or len(gram) < 1000:
+            rounds, self.untuned_rows = max(math.ceil(MOST_ROUNDS * new_share**1.5 - 0.25), 1), 0.0
+        self.linear = np.zeros((len(self.weights), len(self.bank.layout.straight)))
+        self.draws = np.zeros((len(self.noise), len(gram), DRAWS), np.float32)
+        self.doubts = np.zeros((2, len(self.noise)))
+        for fit in range(len(self.noise)):
+            self._fit(gram, fit, rounds)
+        if self.spec.single_label and self.settings.class_weights != "balanced":
+            self._warn_of_lost_classes(x, lesson.y)
 
     def predict(self, x: Inputs) -> Array:
-        weights = self.weights[:, : len(self.bank)].T
-        scaled = np.concatenate([features @ weights for features in self._chunks(x)])
-        return np.asarray(scaled * self.y_scale + self.y_centre)
+        if not self.spec.single_label:
+            return np.asarray(self._means(x) * self.y_scale + self.y_centre)
+        scores = self.predict_scores(x)
+        return best_among(scores, np.array(True)) if scores.size else scores.astype(bool)
+
+    def predict_scores(self, x: Inputs) -> Array:
+        """The fitted indicators; with balanced weights, as if all classes had as many rows."""
+        if self.settings.class_weights != "balanced":
+            return self._means(x)
+        weighted = self._means(x) * self.rows / self.y_squares.clip(min=1e-9)
+        return np.asarray(weighted / weighted.clip(min=0).sum(axis=1, keepdims=True).clip(min=1e-9))
+
+    def predict_proba(self, x: Inputs) -> Array:
+        return onto_simplex(self.predict_scores(x))
 
     def predict_std(self, x: Inputs) -> Array:
         """The standard deviation of a new observation: the noise, and the doubt about the mean."""
+        from unfading.learners.ridge.evidence import Posterior
+
         if not self.rows:
             raise LearnerError("ridge has no standard deviation before it has learned.")
+        if self.spec.single_label:
+            raise InputError("Classes have no standard deviation. Ask for their probabilities.")
         gram, columns = self._gram(), []
-        for target, noise in enumerate(self.noise):
-            factor = self._factor(gram, target)
-            solved = (solve_triangular(factor, each.T, trans="T") for each in self._chunks(x))
+        for fit, noise in enumerate(self.noise):
+            posterior = Posterior(self._equations(gram, fit), self._ridge(fit))
+            chunks = (np.asarray(x[i : i + CHUNK_ROWS]) for i in range(0, len(x), CHUNK_ROWS))
+            solved = (posterior.spread_of(self.bank.features(each).T, "T") for each in chunks)
             columns.append(noise * (1 + np.concatenate([(each**2).sum(axis=0) for each in solved])))
         return np.asarray(np.sqrt(np.column_stack(columns)) * self.y_scale)
+
+    def is_far(self, x: Inputs) -> Array:
+        """Marks the rows that are far from all that it has learned, by their leverage."""
+        if not len(self.draws):
+            return np.zeros(len(x), dtype=bool)
+        leverages = in_chunks(lambda rows: self._fitted(rows)[2], x, PREDICTED_AT_ONCE)
+        return np.asarray((leverages > FAR * self.doubts[0]).any(axis=1))
 
     def provenance(self) -> dict[str, str]:
         return {"device": "cpu", "trainer": "exact"}
 
-    def _chunks(self, x: Inputs) -> Iterator[Array]:
-        starts = range(0, len(x), CHUNK_ROWS)
-        return (self.bank.features(np.asarray(x[start : start + CHUNK_ROWS])) for start in starts)
+    def _means(self, x: Inputs) -> Array:
+        def leaning(rows: Array) -> Array:
+            full, linear, leverage = self._fitted(rows)
+            if not (self.leans and len(self.draws)):
+                return full
+            return np.asarray(linear + (full - linear) / (1 + leverage / self.doubts[1]))
+
+        return in_chunks(leaning, x, PREDICTED_AT_ONCE)
+
+    def _fitted(self, x: Array) -> tuple[Array, Array, Array]:
+        """The whole model's prediction, the straight line's, and φᵀA⁻¹φ as the draws show it."""
+        features = self.bank.features(x)
+        full = features @ self.weights[:, : len(self.bank)].T
+        if not len(self.draws):
+            return full, full, full
+        drawn = (features.astype(np.float32) @ self.draws).astype(np.float64)
+        return (
+            full,
+            features[:, self.bank.layout.straight] @ self.linear.T,
+            (drawn**2).mean(axis=2).T,
+        )
+
+    def _add(self, x: Array, y: Array) -> Array:
+        from scipy.linalg import blas, lapack
+
+        gram, new = self._gram(), (0, y.shape[1] - len(self.y_squares))
+        self.moments, self.weights = (
+            np.pad(a, (new, (0, 0))) for a in (self.moments, self.weights)
+        )
+        kept = 0.5 ** (1 / (self.settings.half_life or math.inf))
+        self.moments *= kept
+        self.y_squares = kept * np.pad(self.y_squares, new) + (y**2).sum(axis=0)
+        self.rows, self.untuned_rows = kept * self.rows + len(y), kept * self.untuned_rows + len(y)
+        for start in range(0, len(x), CHUNK_ROWS):
+            features, beta = self.bank.features(x[start : start + CHUNK_ROWS]), 1 if start else kept
+            gram = blas.dsyrk(1.0, features, beta=beta, c=gram, trans=True, overwrite_c=True)
+            self.moments[:, : len(gram)] += y[start : start + CHUNK_ROWS].T @ features
+        self.gram = lapack.dtrttp(gram)[0]
+        return gram
 
     def _gram(self) -> Array:
-        used = len(self.bank)
-        return np.asarray(lapack.dtpttr(used, self.gram[: used * (used + 1) // 2])[0])
+        """Features that are new since it was stored were 0 on all its rows."""
+        from scipy.linalg import lapack
 
-    def _factor(self, gram: Array, target: int) -> Array:
-        """The Cholesky factor of ΦᵀΦ + noise / variances."""
-        # The second term outweighs rounding, however large or collinear the features are.
-        ridge = self.noise[target] / self.variances[target, : len(gram)] + 1e-12 * gram.diagonal()
-        system = gram.copy(order="F")
-        system[np.diag_indices_from(system)] += ridge
-        factor, failed = lapack.dpotrf(system, overwrite_a=True, clean=False)
-        if failed:
-            raise LearnerError("ridge cannot solve its equations: the inputs are too extreme.")
-        return np.asarray(factor)
+        used, packed = len(self.bank), self.gram[: len(self.bank) * (len(self.bank) + 1) // 2]
+        if missing := used * (used + 1) // 2 - len(packed):
+            packed = np.pad(packed, (0, missing))
+        return np.asarray(lapack.dtpttr(used, packed)[0])
 
-    def _fit(self, gram: Array, target: int, rounds: int) -> None:
-        groups, moments = np.array(self.bank.groups), self.moments[target, : len(gram)]
-        spread = self.y_squares[target] / self.rows or 1.0
-        variances = self.variances[target, : len(gram)]
-        known = np.full(self.bank.group_count, FIRST_VARIANCE * spread)
+    def _targets(self, fit: int) -> slice:
+        return slice(None) if self.spec.single_label else slice(fit, fit + 1)
+
+    def _equations(self, gram: Array, fit: int) -> "Equations":
+        from unfading.learners.ridge.evidence import Equations
+
+        own = self._targets(fit)
+        return Equations(
+            gram, self.moments[own, : len(gram)].T, self.y_squares[own].sum(), self.rows
+        )
+
+    def _ridge(self, fit: int) -> Array:
+        return np.asarray(self.noise[fit] / self.variances[fit, : len(self.bank)])
+
+    def _fit(self, gram: Array, fit: int, rounds: int) -> None:
+        from unfading.learners.ridge.evidence import FIRST_VARIANCE, Posterior, improved
+
+        equations, groups = self._equations(gram, fit), np.array(self.bank.groups)
+        equations.rough = gram.astype(np.float32)
+        variances, rng = (
+            self.variances[fit, : len(gram)],
+            generator(self.seed, "ridge", int(self.rows)),
+        )
+        known = np.full(self.bank.group_count, FIRST_VARIANCE * equations.spread)
         known[groups[~np.isnan(variances)]] = variances[~np.isnan(variances)]
         variances[:] = known[groups]
-        if not self.weights[target].any():
-            self.noise[target] = 0.1 * spread
-        for done in range(rounds + 1):
-            factor, noise = self._factor(gram, target), self.noise[target]
-            weights = lapack.dpotrs(factor, moments)[0]
-            if done == rounds:
-                break
-            inverse = lapack.dtrtri(factor, overwrite_c=True)[0]
-            determined = (1 - noise / variances * np.einsum("ij,ij->i", inverse, inverse)).clip(
-                0, 1
-            )
-            error = self.y_squares[target] - weights @ (
-                2 * moments - blas.dsymv(1.0, gram, weights)
-            )
-            self.noise[target] = max(
-                error / max(self.rows - determined.sum(), 1), LEAST_NOISE * spread
-            )
-            power, freedom = np.bincount(groups, weights**2), np.bincount(groups, determined)
-            variances[:] = np.maximum(
-                (power + SHRINK * LEAST_VARIANCE * spread) / (freedom + SHRINK),
-                LEAST_VARIANCE * spread,
-            )[groups]
-        self.weights[target, : len(gram)] = weights
+        if not self.weights[self._targets(fit)].any():
+            self.noise[fit] = 0.1 * equations.spread
+        for _ in range(rounds):
+            posterior = Posterior(equations, self._ridge(fit))
+            variances[:], self.noise[fit] = improved(posterior, groups, rng)
+        posterior = Posterior(equations, self._ridge(fit))
+        self.weights[self._targets(fit), : len(gram)] = posterior.weights.T
+        self._measure_doubt(posterior, fit)
+
+    def _measure_doubt(self, posterior: "Posterior", fit: int) -> None:
+        """It leans halfway where its own error is as large as what the straight line misses."""
+        from unfading.learners.ridge.evidence import Posterior
+
+        whole, straight = posterior.equations, self.bank.layout.straight
+        line = Posterior(whole.of(straight), np.r_[1e-9, [LINEAR_RIDGE] * (len(straight) - 1)])
+        self.linear[self._targets(fit)] = line.weights.T
+        missed = line.equations.error(line.weights) / self.rows / line.weights.shape[1]
+        normal = generator(self.seed, "draws").standard_normal((len(whole.gram), DRAWS))
+        self.draws[fit] = draws = posterior.spread_of(normal)
+        freedom = (np.sum(normal**2) - posterior.ridge @ (draws**2).sum(axis=1)) / DRAWS
+        gain = max(missed / self.noise[fit] - 1, 1e-9)
+        self.doubts[:, fit] = max(freedom, 1) / self.rows, gain / OVERCONFIDENCE
+
+    def _warn_of_lost_classes(self, x: Array, y: Array) -> None:
+        for rows in y.T[(self.y_squares < RARE * self.y_squares.max()) & (y.sum(axis=0) >= 5)]:
+            own = np.flatnonzero(rows)[:PREDICTED_AT_ONCE]
+            if not (self.predict(x[own]) & y[own]).any():
+                self.warn(
+                    "ridge missed every row of a rare class, even in training. If that class "
+                    "matters, use ridge:class_weights=balanced."
+                )

@@ -6,14 +6,14 @@ remain those of all rows under the final bank.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
 
 import numpy as np
-from scipy.special import gammaincinv
 
 from unfading.contract import Array
 from unfading.core.hashing import generator
 from unfading.core.state import Stateful
+from unfading.learners.ridge.layout import Block, Layout
 from unfading.learners.ridge.screening import MOST_LEVELS, has_few_values, rank
 from unfading.metrics.moments import centre_and_scale
 
@@ -32,10 +32,10 @@ SHARES = {
 MOST_SINGLES, MOST_PAIRS, MOST_JOINT, MOST_SLOPES = 24, 20, 8, 6
 CLEAR_GAIN = 4.0
 
-Block = dict[str, Any]
-
 
 class Bank(Stateful):
+    transient = ("layout",)
+
     def __init__(self, inputs: int, size: int, seed: int) -> None:
         self.size, self.seed = size, seed
         self.centre, self.scale = np.zeros(inputs), np.ones(inputs)
@@ -52,13 +52,15 @@ class Bank(Stateful):
     def __len__(self) -> int:
         return len(self.groups)
 
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.blocks, self.groups)
+
     def features(self, x: Array) -> Array:
         z = ((x - self.centre) / self.scale).clip(-1e6, 1e6)
-        features, start = np.empty((len(self), len(x))), 0
-        for block in self.blocks:
-            values = _BLOCK_KINDS[block["kind"]](block, x, z)
-            features[start : start + len(values)] = values
-            start += len(values)
+        features = np.empty((len(self), len(x)))
+        for places, values in self.layout.parts(x, z):
+            features[places] = values
         return features.T
 
     def extend(self, x: Array, y: Array) -> None:
@@ -72,6 +74,7 @@ class Bank(Stateful):
         elif len(waking):
             self._wake(x, y, waking)
         self.indicated = [each for each in self.indicated if self._add_indicators(x, *each)]
+        vars(self).pop("layout", None)
 
     def _begin(self, x: Array, y: Array, varying: Array) -> None:
         self.centre[varying], self.scale[varying] = centre_and_scale(x[:, varying])
@@ -212,43 +215,11 @@ class Bank(Stateful):
 
 def _frequencies(count: int, inputs: int, rng: np.random.Generator) -> Array:
     """Normal draws, as a Gaussian kernel asks, but spread evenly so that few go a long way."""
+    from scipy.special import gammaincinv
+
     lengths = np.sqrt(2 * gammaincinv(inputs / 2, (np.arange(count) + rng.random()) / count))
     directions = rng.normal(size=(count, inputs))
     if inputs == 2:
         angles = np.pi * (rng.random() + np.arange(count) * (np.sqrt(5) - 1) / 2)
         directions = np.column_stack([np.cos(angles), np.sin(angles)])
     return np.asarray(directions * (lengths / np.linalg.norm(directions, axis=1))[:, None])
-
-
-def _constant(block: Block, x: Array, z: Array) -> Array:
-    return np.ones((1, len(z)))
-
-
-def _lines(block: Block, x: Array, z: Array) -> Array:
-    lines = z[:, block["inputs"]].T
-    if block["mixing"] is not None:
-        mixed = np.zeros((block["width"], len(z)))
-        np.add.at(mixed, block["mixing"], lines)
-        lines = mixed
-    return np.asarray(lines / np.sqrt(len(block["inputs"])))
-
-
-def _waves(block: Block, x: Array, z: Array) -> Array:
-    def at(points: Array) -> Array:
-        angles = (block["frequencies"] @ points.T).astype(np.float32)  # its sine is 10 times faster
-        waves: Array = np.vstack([np.sin(angles), np.cos(angles)])
-        return waves / np.float32(np.sqrt(len(angles)))
-
-    points = z[:, block["inputs"]]
-    if not block["is_late"]:
-        return at(points)
-    return np.asarray(at(points) - at(points * (np.arange(points.shape[1]) > 0)))
-
-
-def _indicators(block: Block, x: Array, z: Array) -> Array:
-    matches = [block["values"][:, [k]] == x[:, i] for k, i in enumerate(block["inputs"])]
-    slope = 1.0 if block["slope"] is None else z[:, block["slope"]]
-    return np.asarray(np.logical_and.reduce(matches) * slope)
-
-
-_BLOCK_KINDS = {"constant": _constant, "lines": _lines, "waves": _waves, "indicators": _indicators}
