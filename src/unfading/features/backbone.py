@@ -1,4 +1,4 @@
-"""Fixed features of images, computed once and cached."""
+"""Fixed features of images or texts, computed once and cached."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -28,12 +28,16 @@ CHUNK_ROWS = 500
 class Backbone:
     name: str
     precision: str
-    lacks_pooler = False
+    lacks_pooler, noun = False, "images"
     pooling = ""  # keeps cached features apart, where one model can be pooled in two ways
     identity: str  # a fingerprint of all that decides the features, a dash, and the precision
 
     def compute(self, images: Inputs) -> NDArray[np.float32]:
         raise NotImplementedError
+
+    def key(self, images: Inputs) -> str:
+        unrotated = isinstance(images, ImageFiles) and images.as_reference
+        return inputs_fingerprint(images) + "-unrotated" * unrotated
 
     def features(self, images: Inputs) -> NDArray[np.float32]:
         folder = writable_folder(cache_folder("features", self.identity + self.pooling))
@@ -42,7 +46,7 @@ class Backbone:
             chunk = self._chunk(images, start, folder)
             if not start:
                 check_memory(
-                    len(images) * chunk[0].nbytes, f"The features of {len(images):,} images"
+                    len(images) * chunk[0].nbytes, f"The features of {len(images):,} {self.noun}"
                 )
                 features = np.empty((len(images), chunk.shape[1]), np.float32)
             features[start : start + CHUNK_ROWS] = chunk
@@ -50,8 +54,7 @@ class Backbone:
 
     def _chunk(self, images: Inputs, start: int, folder: Path) -> NDArray[np.float32]:
         chunk, what = images[start : start + CHUNK_ROWS], f"Computing features with {self.name}"
-        unrotated = "-unrotated" * (isinstance(chunk, ImageFiles) and chunk.as_reference)
-        path = folder / f"{inputs_fingerprint(chunk)}{unrotated}.safetensors"
+        path = folder / f"{self.key(chunk)}.safetensors"
         with FileLock(path.with_suffix(".lock")):
             with suppress(FileNotFoundError, SafetensorError, KeyError, ValueError, TypeError):
                 stored = load_file(path)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from itertools import chain, combinations, cycle
 from typing import Any, Self
 
@@ -19,6 +20,10 @@ from unfading.readers.tables.columns import Cells, ColumnType
 SPARE_SLOTS = 16
 
 
+def text_advice(column: str) -> str:
+    return f"For free text, add --text {column} --backbone sentence-transformers/all-MiniLM-L6-v2."
+
+
 @dataclass(frozen=True)
 class Feature:
     """One column. Its last slot flags a missing cell."""
@@ -32,7 +37,13 @@ class Feature:
     # Later categories, in order of arrival. None in a model of format 1, which hashes them.
     later: list[str] | None = None
 
-    @property
+    @cached_property
+    def slots(self) -> dict[str, tuple[int, int]]:
+        """Of each category that was taught."""
+        own = {name: (slot, slot) for slot, name in enumerate(self.categories)}
+        return own | self._spare_slots([])
+
+    @cached_property
     def width(self) -> int:
         return len(self.centre) + len(self.categories) + self.spare + 1
 
@@ -40,7 +51,10 @@ class Feature:
     def fit(cls, name: str, holds: ColumnType, cells: Cells) -> Self:
         if isinstance(cells, pl.Series):
             categories = cells.drop_nulls().unique().sort().to_list()
-            where, advice = f"Column '{name}'", f"If it is an id or free text, add --drop {name}."
+            where, advice = (
+                f"Column '{name}'",
+                f"If it is an id, add --drop {name}. " + text_advice(name),
+            )
             check_limit("categories in one column", len(categories), where, advice)
             is_flag = set(categories) == {"true", "false"}
             spare = 0 if is_flag else max(SPARE_SLOTS, len(categories) // 2)
@@ -59,8 +73,7 @@ class Feature:
             return
         into[:, -1] = cells.is_null().to_numpy()
         present = cells.drop_nulls().unique().to_list()
-        own = {name: slot for slot, name in enumerate(self.categories)}
-        slots = {name: (slot, slot) for name, slot in own.items()} | self._spare_slots(present)
+        slots = self.slots | self._spare_slots(present)
         if slots:
             numbers = cells.cast(pl.Enum(list(slots)), strict=False).to_physical()
             rows = numbers.is_not_null().arg_true().to_numpy()
@@ -91,9 +104,11 @@ class Feature:
 
 
 def _parts(values: Array, holds: ColumnType) -> Array:
-    """A date gives its day, weekday, month and hour."""
-    if holds != "date":
-        return values[:, None]
+    return date_parts(values) if holds == "date" else values[:, None]
+
+
+def date_parts(values: Array) -> Array:
+    """The day, weekday, month and hour."""
     day = np.floor(values).astype(np.int64)
     month = day.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64) % 12
     return np.column_stack([values, (day + 3) % 7, month, np.round((values - day) * 24, 4)])
@@ -119,8 +134,7 @@ class Encoder:
     def width(self) -> int:
         return sum(feature.width for feature in self.features)
 
-    def encode(self, cells: Mapping[str, Cells]) -> Array:
-        rows = len(cells[self.features[0].name])
+    def encode(self, cells: Mapping[str, Cells], rows: int) -> Array:
         check_memory(8 * rows * self.width, f"{rows:,} rows of {self.width:,} encoded inputs")
         x = np.zeros((rows, self.width), dtype=np.float32)
         for start in range(0, rows, 16384):  # a block stays in the cache while its columns fill

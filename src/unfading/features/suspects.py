@@ -7,6 +7,7 @@ import polars as pl
 
 from unfading.contract import Array
 from unfading.errors import some_of
+from unfading.features.encoder import text_advice
 from unfading.readers.tables.columns import Cells
 from unfading.readers.tables.supervised import Examples
 
@@ -19,10 +20,13 @@ def suspect_inputs(examples: Examples, rows: Array) -> list[str]:
     if len(rows) < FEWEST_ROWS:
         return []
     leading, spread = rows[:MOST_ROWS], rows[:: len(rows) // MOST_ROWS + 1]
+    prose = [name for name in types if _is_prose(cells[name][spread])]
     ids = [
         name
         for name in types
-        if types[name] != "date" and _is_id(name, cells[name][np.sort(leading)])
+        if types[name] != "date"
+        and name not in prose
+        and _is_id(name, cells[name][np.sort(leading)])
     ]
     sample = {name: column[spread] for name, column in cells.items()}
     numbers = {name: c for name, c in sample.items() if isinstance(c, np.ndarray)}
@@ -30,6 +34,10 @@ def suspect_inputs(examples: Examples, rows: Array) -> list[str]:
     for target in y[spread].T if y.ndim == 2 and not leaks else ():
         leaks += _exact_combination(numbers, target)
     warnings = [f"Column '{name}' looks like a row id. Consider --drop {name}." for name in ids]
+    warnings += [
+        f"Column '{name}' has sentences, each of which becomes a category. {text_advice(name)}"
+        for name in prose
+    ]
     if leaks:
         warnings.append(
             f"The target can be read off {some_of(repr(name) for name in leaks)}. If that is "
@@ -37,6 +45,17 @@ def suspect_inputs(examples: Examples, rows: Array) -> list[str]:
             f"when predicting, the scores mean nothing: add --drop {','.join(leaks)}."
         )
     return warnings
+
+
+def _is_prose(column: Cells) -> bool:
+    if (
+        not isinstance(column, pl.Series)
+        or len(texts := column.drop_nulls().unique()) < FEWEST_ROWS
+    ):
+        return False
+    words = texts.str.count_matches(r"\S+").to_numpy()
+    is_long = words.mean() >= 3 or texts.str.contains(r"[\p{Han}\p{Thai}\p{Hiragana}]{6}").any()
+    return bool(is_long and len(texts) > column.count() / 5)
 
 
 def _is_id(name: str, column: Cells) -> bool:

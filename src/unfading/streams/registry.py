@@ -174,6 +174,8 @@ def default_methods(stream: Stream) -> list[str]:
     if is_patches(stream.settings.get("backbone")):  # lineage and joint take ten minutes each there
         return ["naive", "replay", "unmix"]
     for_tables = ["ridge", "boosting"] * (stream.recipe == "table-classes")
+    if stream.pretrained and stream.recipe.startswith("table"):  # trees are slow on embeddings
+        return ["naive", "replay", "unmix", *for_tables[:1]]
     return ["naive", "replay", "ncm", "lineage", "unmix", *for_tables, "joint"]
 
 

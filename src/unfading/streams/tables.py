@@ -1,6 +1,5 @@
 """A user's table as a stream."""
 
-from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +10,13 @@ from unfading.contract import Array
 from unfading.core.label_sets import label_sets
 from unfading.core.limits import check_limit
 from unfading.core.settings import checked_seed
-from unfading.errors import InputError, some_of, unknown_name
+from unfading.errors import InputError, some_of
 from unfading.features.encoder import Encoder
+from unfading.features.sentences import load_sentences
 from unfading.features.suspects import suspect_inputs
 from unfading.readers.hierarchies import read_hierarchy
 from unfading.readers.tables.columns import Table
+from unfading.readers.tables.periods import column_and_period, group_names
 from unfading.readers.tables.sources import read_sources
 from unfading.readers.tables.supervised import ColumnSettings, read_examples
 from unfading.streams.assembly import (
@@ -32,12 +33,12 @@ from unfading.streams.leaks import with_leak_warning
 from unfading.streams.scenarios import in_scenario
 from unfading.streams.stream import Labels, Stream, Task, kind_of
 
-PERIODS = {"year": "%Y", "quarter": "%Y-Q{}", "month": "%Y-%m", "week": "%G-W%V", "day": "%Y-%m-%d"}
-
 
 class TableSettings(ColumnSettings, RefinementSettings):
     task: str | None = None
     test: Any = None
+    backbone: str | None = None
+    backbone_device: str = "auto"
 
 
 def from_table(source: Any, seed: int = 0, **settings: Any) -> Stream:
@@ -60,7 +61,7 @@ class ParsedTable:
             source, chosen.test, chosen, chosen.task is None, self.warnings
         )
         table = Table(train_sheets + test_sheets, chosen)
-        column, period = _task_column(table, chosen.task)
+        column, period = column_and_period(table, chosen.task) if chosen.task else (None, None)
         self.hierarchy = None if chosen.hierarchy is None else read_hierarchy(chosen.hierarchy)
         kind = chosen.kind_of_target(chosen.kind)
         self.examples = read_examples(table, chosen, kind=kind, task=column)
@@ -87,6 +88,12 @@ class ParsedTable:
                 raise InputError(f"'{several[0]}' is several labels, so the rows need --task.")
             self.warnings.append(f"The target is read as sets of labels, such as '{several[0]}'.")
         self.warnings += class_warnings(self.hierarchy, sorted(set().union(*self.sets)))
+        self.embedded, prose = None, self.examples.prose
+        if prose:
+            model = load_sentences(chosen.backbone, chosen.backbone_device)
+            self.embedded = model.columns(prose, self.warnings)
+        elif chosen.backbone:
+            raise InputError("On a table, --backbone embeds text. Name its column with --text.")
         self.notes = {
             "files": [{"name": s.name, "rows": s.frame.height, **s.notes} for s in table.sheets],
             "conventions": table.habits,
@@ -94,10 +101,12 @@ class ParsedTable:
             "task": chosen.task and ":".join(filter(None, (column, period))),
             "rows_without_target": table.rows - len(targets.known),
             "inputs": [
-                {"name": name, "kind": types[name], "missing": _missing(cells)}
-                for name, cells in self.examples.cells.items()
+                {"name": name, "kind": types.get(name, "free text"), "missing": _missing(cells)}
+                for name, cells in (self.examples.cells | prose).items()
             ],
-            "unused": [name for name in table.names if name not in (*types, *targets.columns)],
+            "unused": [
+                name for name in table.names if name not in (*types, *prose, *targets.columns)
+            ],
         }
 
     def stream(self, seed: int) -> Stream:
@@ -107,7 +116,8 @@ class ParsedTable:
         training = np.concatenate([task.train for task in tasks])
         encoder = encoder.extended(examples.cells, training)
         warnings += suspect_inputs(examples, np.unique(training) if labels else training)
-        x = encoder.encode(examples.cells)
+        x = encoder.encode(examples.cells, len(y))
+        x = x if self.embedded is None else np.hstack([x, self.embedded])
         stream = Stream(
             self.name,
             x,
@@ -117,6 +127,7 @@ class ParsedTable:
             kind_of(labels).recipes["table"],
             int(seed),
             self.settings.as_json(),
+            pretrained=self.embedded is not None,
             notes=self.notes,
             warnings=(*warnings, *encoder.warnings(examples.cells)),
         )
@@ -148,21 +159,11 @@ class ParsedTable:
         return assembled
 
 
-def _task_column(table: Table, task: str | None) -> tuple[str | None, str | None]:
-    if task is None or table.find(task) or ":" not in task:
-        return task and table.require(task), None
-    column, _, period = task.rpartition(":")
-    if period.lower() not in PERIODS:
-        raise unknown_name("period", period, PERIODS)
-    return table.require(column), period.lower()
-
-
 def _task_numbers(
     table: Table, train_sheets: int, rows: Array, task: str | None
 ) -> tuple[list[str], Array, Array | None]:
     """The names of the tasks, each row's task, and each row's time if tasks go by date."""
-    column, period = _task_column(table, task)
-    if column is None:
+    if task is None:
         if len(table.sheets) not in (train_sheets, 2 * train_sheets):
             raise InputError("Give one test file for each training file, or a --task column.")
         stems = [Path(sheet.name).stem for sheet in table.sheets[:train_sheets]]
@@ -171,29 +172,15 @@ def _task_numbers(
         sheet_of = np.repeat(np.arange(len(table.sheets)), np.diff(table.starts))
         return stems, sheet_of % train_sheets, None
 
-    time = table.values(column, "date") if period or table.type_of(column) == "date" else None
-    if time is None:
-        cells = table.texts(column, keep=("none", "na"))
-        names = cells[rows].drop_nulls().unique(maintain_order=True).to_list()
-    else:
-        day = pl.Series(np.floor(time)).fill_nan(None).cast(pl.Int64)
-        named = {
-            n: _period_name(n, period or "day") for n in day[rows].drop_nulls().unique().sort()
-        }
-        cells = day.replace_strict(named, default=None, return_dtype=pl.String)
-        names = list(dict.fromkeys(named.values()))
+    cells, time = group_names(table, task)
+    ordered = rows if time is None else rows[np.argsort(time[rows], kind="stable")]
+    names = cells[ordered].drop_nulls().unique(maintain_order=True).to_list()
     if len(blank := cells[rows].is_null().arg_true()):
-        raise InputError(
-            f"{table.where(int(rows[blank[0]]), column)} is empty, so the row has no task."
-        )
+        where = table.where(int(rows[blank[0]]), column_and_period(table, task)[0])
+        raise InputError(f"{where} is empty, so the row has no task.")
     check_limit("tasks", len(names), f"--task {task}", "For dates, add a period, such as :month.")
     number = cells.cast(pl.Enum(names), strict=False).to_physical().fill_null(0).to_numpy()
     return names, number, time
-
-
-def _period_name(day: int, period: str) -> str:
-    moment = date(1970, 1, 1) + timedelta(days=day)
-    return moment.strftime(PERIODS[period]).format((moment.month + 2) // 3)
 
 
 def _missing(column: Array | pl.Series) -> int:

@@ -50,7 +50,7 @@ def _suffix(name: str) -> str:
 
 
 def read_sheet(source: Any, dialect: Dialect, name: str = "the table") -> Sheet:
-    """A path, a pandas or Polars frame, a Hugging Face data set, or a dictionary of columns."""
+    """A path, a pandas or Polars frame, a Hugging Face data set, columns or records."""
     if not isinstance(source, str | Path):
         return _typed(name, _as_polars(source), first_line=0)
     name = str(source)
@@ -160,14 +160,24 @@ def _as_polars(source: Any) -> pl.DataFrame:
         return source.lazy().collect()
     if hasattr(source, "features") and hasattr(source, "with_format"):
         return _from_data_set(source)
+    if isinstance(source, list) and source and all(isinstance(row, Mapping) for row in source):
+        source = _as_columns(source)
     if not (isinstance(source, Mapping) or hasattr(source, "iloc")):
         raise InputError(
-            f"A table is a path, a frame or a data set, not a {type(source).__name__}."
+            f"A table is a path, a frame, a data set or records, not a {type(source).__name__}."
         )
     try:
         return pl.DataFrame([_series(str(title), cells) for title, cells in source.items()])
     except (*_POLARS_ERRORS, TypeError) as error:
         raise InputError(f"Cannot read the table: {str(error).splitlines()[0]}") from None
+
+
+def _as_columns(records: list[Mapping[Any, Any]]) -> dict[Any, list[Any]]:
+    titles = dict.fromkeys(title for record in records for title in record)
+    for number, record in enumerate(records):
+        for title in (title for title in titles if title not in record):
+            raise InputError(f"Record {number} lacks '{title}', which others have. A gap is None.")
+    return {title: [record[title] for record in records] for title in titles}
 
 
 def _series(title: str, cells: Any) -> pl.Series:
@@ -185,7 +195,10 @@ def _series(title: str, cells: Any) -> pl.Series:
             for cell, is_missing in zip(cells, cells.isna(), strict=True)
         ]
     cells = list(cells)
-    if len({type(cell) for cell in cells} - {type(None)}) > 1:
+    types = {type(cell) for cell in cells} - {type(None)}
+    if types == {int, float} and all(abs(cell or 0) < 2**53 or cell != cell for cell in cells):
+        return pl.Series(title, cells, pl.Float64)
+    if len(types) > 1:
         cells = [None if cell is None else str(cell) for cell in cells]
     return pl.Series(title, cells)
 

@@ -12,6 +12,7 @@ from unfading.contract import Array
 from unfading.errors import InputError, some_of
 from unfading.readers.tables.columns import Cells, ColumnType, Table
 from unfading.readers.tables.grid import Dialect
+from unfading.readers.tables.spellings import MISSING
 
 
 class ColumnSettings(Dialect):
@@ -19,9 +20,10 @@ class ColumnSettings(Dialect):
     features: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
+    text: tuple[str, ...] = ()
     kind: Literal["regression", "classification"] | None = None
 
-    @field_validator("target", "features", "drop", "categories", mode="before")
+    @field_validator("target", "features", "drop", "categories", "text", mode="before")
     @classmethod
     def _one_or_many_names(cls, value: object) -> object:
         return value if isinstance(value, list | tuple) else [value]
@@ -53,6 +55,7 @@ class Examples:
     cells: dict[str, Cells]
     warnings: list[str]
     verbatim: list[str]  # the columns of text in which 250.0 is not 250
+    prose: dict[str, pl.Series]  # the columns of free text, which are not among `cells`
 
 
 def read_examples(
@@ -71,7 +74,11 @@ def read_examples(
         )
     columns = named_columns(table, settings.target)
     table.leave_out_totals(columns[0])
-    types = types or _input_types(table, settings, columns, task)
+    prose = named_columns(table, settings.text)
+    others = named_columns(table, settings.drop + settings.categories) if prose else []
+    for name in (name for name in prose if name in (*columns, *others)):
+        raise InputError(f"'{name}' cannot be --text, and also the target, categories or dropped.")
+    types = _input_types(table, settings, columns, task, prose) if types is None else types
     table.in_use = [*columns, *types, *filter(None, [task])]
     if verbatim is None:
         is_classes = kind == "classification" or table.type_of(columns[0]) == "text"
@@ -79,7 +86,13 @@ def read_examples(
         verbatim = [name for name in texts if not table.is_numeric(name)]
     targets, cells = _read_targets(table, columns, kind, verbatim), table.cells(types, verbatim)
     warnings = [warning for sheet in table.sheets for warning in sheet.warnings]
-    return Examples(targets, types, cells, warnings + table.warnings + targets.warnings, verbatim)
+    warnings += table.warnings + targets.warnings
+    return Examples(targets, types, cells, warnings, verbatim, prose_of(table, prose))
+
+
+def prose_of(table: Table, columns: Sequence[str]) -> dict[str, pl.Series]:
+    """Only an empty cell is missing: "none" may well be what was said."""
+    return {name: table.texts(name, tuple(filter(None, MISSING)), True) for name in columns}
 
 
 def maybe_classes(y: Array, remedy: str) -> list[str]:
@@ -115,7 +128,11 @@ def _read_targets(
 
 
 def _input_types(
-    table: Table, settings: ColumnSettings, targets: Sequence[str], task: str | None
+    table: Table,
+    settings: ColumnSettings,
+    targets: Sequence[str],
+    task: str | None,
+    prose: list[str],
 ) -> dict[str, ColumnType]:
     """Every column but the target and the task's, unless `features` lists them."""
     chosen = named_columns(table, settings.features)
@@ -129,10 +146,10 @@ def _input_types(
         named_columns(table, settings.drop),
         named_columns(table, settings.categories),
     )
-    types = {name: table.type_of(name) for name in chosen if name not in dropped}
+    types = {name: table.type_of(name) for name in chosen if name not in dropped + prose}
     types = {
         name: "text" if name in as_text else each for name, each in types.items() if each != "empty"
     }
-    if not types:
+    if not types and not prose:
         raise InputError(f"{table.sheets[0].name} has no column left to predict from.")
     return types
