@@ -4,7 +4,7 @@ import csv
 import math
 import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import resources
@@ -152,8 +152,8 @@ def anytime(section: Section) -> Figure:
     return figure
 
 
-def _method_rows(section: Section) -> tuple[Figure, Axes]:
-    labels = [_label(group.name, 24) for group in section.ranked]
+def _named_rows(names: Iterable[str]) -> tuple[Figure, Axes]:
+    labels = [_label(name, 24) for name in names]
     lines = max(label.count("\n") + 1 for label in labels)
     figure, axes = _canvas(0.9 + (0.18 + 0.14 * lines) * len(labels))
     axes.set_yticks(range(len(labels)), labels)
@@ -162,7 +162,7 @@ def _method_rows(section: Section) -> tuple[Figure, Axes]:
 
 
 def seed_dots(section: Section) -> Figure:
-    figure, axes = _method_rows(section)
+    figure, axes = _named_rows(group.name for group in section.ranked)
     for number, group in enumerate(section.ranked):
         scores = group.values(section.headline)
         offsets = np.linspace(-0.22, 0.22, len(scores)) if len(scores) > 1 else np.zeros(1)
@@ -223,7 +223,7 @@ def heat_maps(section: Section) -> Figure:
 
 
 def mistakes(section: Section) -> Figure:
-    figure, axes = _method_rows(section)
+    figure, axes = _named_rows(group.name for group in section.ranked)
     ends = [[run.label_scores["curves"] for run in group.ok] for group in section.ranked]
     shares = np.array(
         [[np.mean([c[kind][-1] for c in runs]) for kind in MISTAKES] for runs in ends]
@@ -287,5 +287,20 @@ def sweep_figure(sweep: Sweep, metric: str, title: str) -> Figure:
     )
     axes.set_xlabel(printable(sweep.key))
     _score_axis(axes, "y", title)
+    _legend(figure, axes)
+    return figure
+
+
+def changes(by_name: dict[str, dict[str, Any]], score: str) -> Figure:
+    figure, axes = _named_rows(by_name)
+    for row, each in enumerate(by_name.values()):
+        label, colour, marker = "not established as worse", "0.35", "o"
+        if each["worse"]:
+            label, colour, marker = "worse", COLOURS[1], "v"
+        is_new = label not in axes.get_legend_handles_labels()[1]
+        axes.plot(each["interval"] or [], [row] * len(each["interval"] or []), color=colour)
+        axes.plot(each["change"], row, marker, color=colour, label=label if is_new else None)
+    axes.axvline(0, color="black", lw=0.8)
+    _score_axis(axes, "x", f"change in {score}")
     _legend(figure, axes)
     return figure

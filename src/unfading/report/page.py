@@ -1,29 +1,24 @@
 """report.html: one file that needs no network, with its figures and tables beside it."""
 
-import base64
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
 from matplotlib.image import imsave
 
 from unfading.core.settings import spell
-from unfading.core.text import file_name
 from unfading.errors import some_of
 from unfading.metrics.kinds import CLASS, LABELS
 from unfading.report import figures, sentences
 from unfading.report.analysis import Chapter, Group, Section, analyse
+from unfading.report.files import ReportFiles, embedded
 from unfading.report.fonts import families_for
 from unfading.report.published import published_note, published_table
 from unfading.report.rendering import render
 from unfading.report.tables import (
-    TextTable,
     comparison_table,
     matrix_csv,
     recall_table,
@@ -31,7 +26,7 @@ from unfading.report.tables import (
     score_table,
 )
 from unfading.result import Result, Results
-from unfading.runtime.files import replacing, writable_folder, write_text
+from unfading.runtime.files import writable_folder, write_text
 
 # Larger matrices are drawn as pictures, and their numbers go to a CSV file.
 MOST_NUMBERED_TASKS = 24
@@ -48,7 +43,7 @@ def write_report(
     """Write report.html, figures/ (PDF, PNG) and tables/ (CSV, Markdown, LaTeX) into `folder`."""
     results = results if isinstance(results, Results) else Results(list(results))
     chapters = analyse(results, baseline, rank)
-    files = _Files(writable_folder(folder))
+    files = ReportFiles(writable_folder(folder))
     names = ((run.label, run.stream_label, *run.tasks) for run in results.runs)
     with figures.figure_style(families_for("".join({name for each in names for name in each}))):
         shown = [_chapter(chapter, files) for chapter in chapters]
@@ -71,62 +66,7 @@ def write_report(
     return files.folder / "report.html"
 
 
-@dataclass
-class _Files:
-    """Remembers what it wrote, so that the next report removes that and nothing else."""
-
-    folder: Path
-    written: list[str] = field(default_factory=list)
-
-    def name(self, title: str) -> str:
-        stem, taken = (
-            file_name(title).replace(".", "_"),
-            {Path(each).stem.lower() for each in self.written},
-        )
-        return next(
-            n for i in count(1) if (n := f"{stem}-{i}" if i > 1 else stem).lower() not in taken
-        )
-
-    def write(self, name: str, content: bytes) -> None:
-        writable_folder((self.folder / name).parent)
-        with replacing(self.folder / name) as temporary:
-            temporary.write_bytes(content)
-        self.written.append(name)
-
-    def table(self, title: str, table: TextTable) -> dict[str, Any]:
-        name = self.name(title)
-        for suffix, text in (
-            ("csv", table.csv()),
-            ("md", table.markdown()),
-            ("tex", table.latex()),
-        ):
-            self.write(f"tables/{name}.{suffix}", text.encode(errors="replace"))
-        return {"table": table, "file": name}
-
-    def figure(self, title: str, figure: Figure, caption: str) -> dict[str, str]:
-        name, drawn = self.name(title), {}
-        for kind in ("svg", "pdf", "png"):
-            drawn[kind] = io.BytesIO()
-            figure.savefig(drawn[kind], format=kind, dpi=150)
-            figure.set_layout_engine("none")  # laid out once is enough
-        for kind in ("pdf", "png"):
-            self.write(f"figures/{name}.{kind}", drawn[kind].getvalue())
-        return {"source": _embedded("svg+xml", drawn["svg"]), "caption": caption, "file": name}
-
-    def remove_outdated(self) -> None:
-        listing = self.folder / ".report-files"
-        earlier = listing.read_text(encoding="utf-8").split() if listing.is_file() else []
-        for path in (*self.folder.glob("tables/*"), *self.folder.glob("figures/*")):
-            if (name := f"{path.parent.name}/{path.name}") in earlier and name not in self.written:
-                path.unlink()
-        write_text(listing, "\n".join(self.written))
-
-
-def _embedded(kind: str, content: io.BytesIO) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
-
-
-def _chapter(chapter: Chapter, files: _Files) -> dict[str, Any]:
+def _chapter(chapter: Chapter, files: ReportFiles) -> dict[str, Any]:
     sweeps = [
         files.figure(
             f"{chapter.title} {sweep.key} {metric}",
@@ -154,7 +94,7 @@ def _chapter(chapter: Chapter, files: _Files) -> dict[str, Any]:
     return {"title": chapter.title, "sweeps": sweeps, "sections": sections, "overview": overview}
 
 
-def _section(section: Section, title: str, files: _Files, is_brief: bool) -> dict[str, Any]:
+def _section(section: Section, title: str, files: ReportFiles, is_brief: bool) -> dict[str, Any]:
     has_stages = bool(section.ranked and section.first_run.matrix)
     shown = {
         "stream": section.stream,
@@ -192,7 +132,7 @@ def _section(section: Section, title: str, files: _Files, is_brief: bool) -> dic
     return shown
 
 
-def _figures(section: Section, title: str, files: _Files) -> list[dict[str, str]]:
+def _figures(section: Section, title: str, files: ReportFiles) -> list[dict[str, str]]:
     run, has_seeds = section.first_run, len(section.seeds) > 1
     band = " The band spans the seeds." * has_seeds
     drawn = [("curves", figures.curves(section), f"The score on all tasks so far.{band}")]
@@ -223,7 +163,7 @@ def _figures(section: Section, title: str, files: _Files) -> list[dict[str, str]
     return [files.figure(f"{title} {name}", figure, caption) for name, figure, caption in drawn]
 
 
-def _matrix(group: Group, title: str, files: _Files) -> dict[str, Any]:
+def _matrix(group: Group, title: str, files: ReportFiles) -> dict[str, Any]:
     matrix, names = figures.mean_matrix(group), group.ok[0].tasks
     if any(run.tasks != names for run in group.ok):
         names = [str(position) for position in range(len(names))]
@@ -234,7 +174,7 @@ def _matrix(group: Group, title: str, files: _Files) -> dict[str, Any]:
         picture = io.BytesIO()
         imsave(picture, matrix, vmin=0, vmax=1, cmap=figures.HEAT_COLOURS, format="png")
         return shown | {
-            "picture": _embedded("png", picture),
+            "picture": embedded("png", picture),
             "range": (np.nanmin(matrix), np.nanmax(matrix)),
         }
     colours = matplotlib.colormaps[figures.HEAT_COLOURS](matrix.clip(0, 1), bytes=True)

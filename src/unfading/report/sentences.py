@@ -160,7 +160,9 @@ def caveats(section: Section) -> list[str]:
         whose = "all methods" if len(pretrained) == len(section.groups) else some_of(pretrained)
         notes.append(
             f"With a pretrained backbone, the scores of {whose} are not comparable with those of "
-            "training from scratch, such as the IIRC paper's."
+            "training from scratch"
+            + ", such as the IIRC paper's" * run.stream.startswith("iirc")
+            + "."
         )
     elif run.stream_settings.get("backbone") and run.stream.startswith(("iirc", "cil")):
         notes.append(

@@ -100,5 +100,9 @@ def show_scores(scores: dict[str, Any], only_warnings: bool = False) -> None:
             [key, number(value)] for key, value in scores["metrics"].items() if value is not None
         ]
         show_table(["metric", "value"], defined)
-    for warning in scores["warnings"]:
+    say_warnings(scores["warnings"])
+
+
+def say_warnings(warnings: Sequence[str]) -> None:
+    for warning in warnings:
         say(f"Warning: {warning}", error=True, style="yellow")

@@ -1,0 +1,38 @@
+"""Rows as CSV, to a file or to standard output."""
+
+import sys
+from pathlib import Path
+
+import polars as pl
+
+from unfading.core.text import csv_text
+from unfading.errors import InputError
+from unfading.runtime.files import writable_folder, write_text
+
+
+def check_csv_target(flag: str, out: str | None, *sources: str) -> None:
+    """Before any work is done."""
+    if not out:
+        return
+    path = Path(out).expanduser()
+    writable_folder(path.parent)
+    if path.suffix.lower() in (".xlsx", ".parquet", ".jsonl", ".tsv", ".safetensors"):
+        raise InputError(f"{flag} is written as CSV, so {out} would be misnamed.")
+    for source in (each for each in sources if Path(each).expanduser().resolve() == path.resolve()):
+        raise InputError(f"{flag} would overwrite the input, {source}. Choose another name.")
+
+
+def write_csv(rows: pl.DataFrame, out: str | None) -> None:
+    columns = []
+    for cells in rows:
+        if not (
+            cells.dtype.is_numeric() or cells.dtype in (pl.Date, pl.Datetime, pl.Time, pl.Boolean)
+        ):
+            texts = [None if cell is None else csv_text(str(cell)) for cell in cells.to_list()]
+            cells = pl.Series(cells.name, texts, pl.String)
+        columns.append(cells.alias(csv_text(cells.name)))
+    text = pl.DataFrame(columns).write_csv()
+    if out:
+        write_text(Path(out).expanduser(), text)
+    else:
+        sys.stdout.buffer.write(text.encode())

@@ -1,0 +1,139 @@
+"""`compare`."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from pytest import approx
+from sklearn.metrics import r2_score, recall_score
+
+import unfading
+from unfading.metrics.changes import Outcomes, changes
+
+
+@pytest.fixture
+def rows():
+    """Two models that are right nine times in ten, but for the new one in the segment "=rare"."""
+    rng = np.random.default_rng(0)
+    truth, site = rng.integers(3, size=3000), np.where(np.arange(3000) % 50, "common", "=rare")
+    old, new = (np.where(rng.random(3000) < 0.9, truth, (truth + 1) % 3) for _ in range(2))
+    new[site == "=rare"] = (truth[site == "=rare"] + 1) % 3
+    names = np.array(["a", "b", "c"])
+    table = pl.DataFrame({"key": range(3000), "site": site, "kind": names[truth]})
+    for name, predicted in (("old", old), ("new", new)):
+        table.with_columns(prediction=names[predicted]).write_csv(f"{name}.csv")
+    return table.with_columns(old=names[old], new=names[new])
+
+
+def test_a_ruined_segment_comes_first_and_fails_the_gate(cli, rows):
+    found = cli("compare old.csv new.csv --target kind --by site --json").json
+    worst, rare = found["groups"][0], rows.filter(site="=rare")
+    assert (worst["by"], worst["value"], worst["rows"], worst["new"], worst["worse"]) == (
+        "site",
+        "=rare",
+        60,
+        0,
+        True,
+    )
+    assert worst["old"] == approx((rare["old"] == rare["kind"]).mean())
+    classes = sorted((g["value"], g["new"]) for g in found["groups"] if g["by"] == "class")
+    assert [recall for _, recall in classes] == approx(
+        recall_score(rows["kind"], rows["new"], average=None)
+    )
+    gated = cli(
+        "compare old.csv new.csv --target kind --by site --max-drop 0.5 --list bad.csv --out r"
+    )
+    assert gated.status == 3 and max(map(len, gated.out.splitlines()[:8])) <= 100
+    assert "site = =rare" in Path("r/report.html").read_text(encoding="utf-8")
+    listed = list(csv.DictReader(Path("bad.csv").read_text().splitlines()))
+    spoilt = rows.filter(pl.col("old") == pl.col("kind"), pl.col("new") != pl.col("kind"))
+    assert [int(row["key"]) for row in listed] == spoilt["key"].to_list() and listed[0][
+        "site"
+    ] == "'=rare"
+    assert found["overall"]["right_to_wrong"] == len(spoilt)
+    assert cli("compare old.csv new.csv --target kind --by site --max-drop 0.99").status == 0
+    assert cli("compare new.csv old.csv --target kind --by site --max-drop 0").status == 0
+
+
+def test_rows_must_line_up(cli, rows):
+    expected = cli("compare old.csv new.csv --target kind --by site --json").json
+    new = pl.read_csv("new.csv")
+    new.reverse().write_csv("turned.csv")
+    assert cli("compare old.csv turned.csv --target kind").is_refusal("differs", "--id")
+    new.reverse().select("key", "prediction").write_csv("bare.csv")
+    assert "paired by position" in cli("compare old.csv bare.csv --target kind").err
+    assert cli("compare old.csv bare.csv --target kind --by site --id key --json").json == expected
+    new[1:].write_csv("short.csv")
+    assert cli("compare old.csv short.csv --target kind").is_refusal("3,000 and 2,999")
+    assert cli("compare old.csv short.csv --target kind --id key").is_refusal("only one", ": 0")
+    assert cli("compare old.csv new.csv --target kind --id site").is_refusal("came before")
+    assert cli("compare old.csv new.csv").is_refusal("--target")
+
+
+def test_numbers_are_compared_by_each_segments_r2():
+    rng = np.random.default_rng(0)
+    y, day = rng.normal(size=600), np.repeat(["2024-01-05", "2024-02-05", "2024-02-20"], 200)
+    old, new = y + rng.normal(0, 0.3, 600), y + rng.normal(0, 0.3, 600) + (np.arange(600) < 200)
+    found = unfading.compare(
+        {"y_true": y, "y_pred": old, "day": day}, {"y_pred": new}, by="day:month"
+    )
+    assert [(g["value"], g["worse"]) for g in found.groups] == [
+        ("2024-01", True),
+        ("2024-02", False),
+    ]
+    assert found.groups[0]["new"] == approx(r2_score(y[:200], new[:200]))
+    assert found.overall["old"] == approx(r2_score(y, old)) and found.right_to_wrong is None
+    with pytest.raises(unfading.InputError, match="--kind"):
+        unfading.compare(*[{"y_true": [0, 1] * 20, "y_pred": [1] * 40}] * 2)
+
+
+def test_saved_predictions_and_hierarchies(cli):
+    runs = cli("run iirc-toy -m ncm -m unmix --seeds 0 --jobs 1 --save-predictions --json").json[
+        "runs"
+    ]
+    found = unfading.compare(*sorted(Path("results/iirc-toy/predictions").iterdir()))
+    assert [found.overall[side] for side in ("old", "new")] == approx(
+        [r["metrics"]["acc"] for r in runs]
+    )
+    old, new = ({"y": ["polar"] * 9, "prediction": [said] * 9} for said in ("bear|polar", "bear"))
+    assert "--hierarchy" in unfading.compare(old, new, target="y").warnings[1]
+    found = unfading.compare(old, new, target="y", hierarchy={"bear": ["polar"]})
+    assert (found.kind, found.overall["old"], found.overall["new"]) == ("labels", 1, 0.5)
+
+
+def coin_flips(rng, rows, right):
+    return Outcomes(*(rng.random((2, rows)) < right) * 1.0)
+
+
+def heavy_errors(rng, rows, freedom):
+    return Outcomes(*rng.standard_t(freedom, (2, rows, 1)) ** 2, rng.normal(size=(rows, 1)))
+
+
+@pytest.mark.parametrize(
+    ("draw", "setting"),
+    [(coin_flips, 0.5), (coin_flips, 0.97), (heavy_errors, 3), (heavy_errors, 50)],
+)
+def test_equally_good_models_are_seldom_flagged_and_a_ruined_fiftieth_is(draw, setting):
+    rng, flagged, found = np.random.default_rng(0), [], []
+    sizes = [60, 3, 8, 15, 15, 24, 25, 50, 100, 200, 500, 2000]
+    groups = [
+        ("by", str(i), rows)
+        for i, rows in enumerate(np.split(np.arange(3000), np.cumsum(sizes)[:-1]))
+    ]
+    for _ in range(400):
+        outcomes = draw(rng, 3000, setting)
+        overall, each = changes(outcomes, groups)
+        flagged.append(any(group["worse"] for group in (overall, *each)))
+        outcomes.new[:60] = 0 if outcomes.truth is None else outcomes.new[:60] + 25
+        worst = changes(outcomes, groups)[1][0]
+        found.append(worst["worse"] and worst["value"] == "0")
+    assert np.mean(flagged) <= 0.05 and np.mean(found) >= 0.9
+
+
+def test_the_interval_covers_the_true_change():
+    rng = np.random.default_rng(0)
+    draws = (Outcomes(*(rng.random((2, 200)) < [[0.9], [0.8]]) * 1.0) for _ in range(600))
+    intervals = [changes(each, [])[0]["interval"] for each in draws]
+    assert np.mean([low < -0.1 < high for low, high in intervals]) == approx(0.95, abs=0.025)
