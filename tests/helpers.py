@@ -20,6 +20,7 @@ ON_VALUES = [
     "ewc:steps=12,fisher=batch,trainer=torch",
     "si:epochs=2,batch_size=16",
     "ridge:features=200",
+    "boosting:trees=5,window=2",
     "ewc+replay:steps=12",
     "replay:steps=1010,hidden=[4],draws=published",
     *(f"{name}:epochs=2,batch_size=16,total=30" for name in ("gem", "mir", "gdumb")),
@@ -42,6 +43,8 @@ ON_LABELS = [
 SOFTMAX = "loss=cross_entropy,optimizer=sgd,lr=0.1,epochs=2,batch_size=8"
 ON_CLASSES = [
     *(f"{name}:{SOFTMAX},outputs=all,reservoir=true,total=20" for name in ("replay", "der")),
+    "ridge:features=100,half_life=2,class_weights=balanced",
+    "boosting:trees=5",
     f"er-ace:{SOFTMAX},total=20",
     f"lwf:{SOFTMAX},warm_up=true,temperature=2,clip_norm=1",
     f"si:{SOFTMAX},outputs=task,path=loss,online=true",

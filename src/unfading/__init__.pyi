@@ -11,7 +11,12 @@ from .evaluation.checks import check_learner as check_learner
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.evaluator import Evaluator as Evaluator
 from .evaluation.evaluator import Event as Event
+from .evaluation.prediction_files.comparing import compare as compare
 from .evaluation.prediction_files.scoring import score_predictions as score_predictions
+from .models.as_estimator import as_estimator as as_estimator
+from .models.history import history as history
+from .models.history import undo as undo
+from .models.predicting import load_model as load_model
 from .models.predicting import predict as predict
 from .models.updating import learn as learn
 from .report.page import write_report as write_report

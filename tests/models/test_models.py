@@ -170,7 +170,12 @@ def test_a_full_disk_or_a_kill_leaves_the_old_model(model, sabotage):
     assert done.returncode in (2, -9) and "Traceback" not in done.stderr
     assert model_bytes() == before
     assert unfading.learn("model", "m2.csv").status == "updated"
-    assert {path.name for path in Path("model").iterdir()} <= {"model.safetensors", ".lock"}
+    assert {path.name for path in Path("model").iterdir()} <= {
+        "model.safetensors",
+        ".lock",
+        "earlier",
+    }
+    assert [path.name for path in Path("model/earlier").iterdir()] == ["1.safetensors"]
 
 
 def test_updates_at_once_all_arrive(model):

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from unfading import __version__
-from unfading.cli import models, runs, streams
+from unfading.cli import comparing, models, runs, streams
 from unfading.core.text import printable
 from unfading.errors import InputError, UnfadingError
 
@@ -23,9 +23,9 @@ app = typer.Typer(
 )
 for command in (runs.run, streams.describe, streams.generate, runs.score, runs.study, runs.report):
     app.command()(command)
-app.command()(runs.table)
-app.command()(models.learn)
-app.command()(models.predict)
+for other in (runs.table, models.learn, models.predict, models.history, models.undo):
+    app.command()(other)
+app.command()(comparing.compare)
 app.command("list")(streams.list_all)
 
 
@@ -46,7 +46,7 @@ def _options(
 
 
 def main() -> None:
-    """Exit status: 0 done, 1 a run failed, 2 bad input, 3 an update refused, 130 interrupted."""
+    """Exit status: 0 done, 1 a run failed, 2 bad input, 3 over --max-drop, 130 interrupted."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")

@@ -1,24 +1,26 @@
-"""The commands for a user's own model: learn and predict."""
+"""The commands for a user's own model: learn, predict, history and undo."""
 
 import json
-import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from unfading.cli import options
+from unfading.cli.comparing import show_changes
 from unfading.cli.users_code import running
-from unfading.errors import InputError
+from unfading.errors import InputError, some_of
 
 if TYPE_CHECKING:
-    import polars as pl
-
     from unfading.models.updating import Update
 
 Model = Annotated[str, Argument(metavar="MODEL", help="The model's folder.")]
 Data = Annotated[str, Argument(metavar="DATA", help="A table, or a folder of images.")]
+
+Rename = Annotated[
+    list[str] | None,
+    Option(metavar="OLD=NEW", help="The model's column or class OLD is called NEW in DATA."),
+]
 
 
 def learn(
@@ -31,7 +33,7 @@ def learn(
             "--method",
             "-m",
             metavar="METHOD",
-            help="Default: ridge for numbers, unmix for labels.",
+            help="Default: ridge, or unmix for images and hierarchies.",
         ),
     ] = None,
     max_drop: Annotated[
@@ -44,6 +46,10 @@ def learn(
     no_holdout: Annotated[
         bool, Option("--no-holdout", help="Learn every row, and keep none for scoring.")
     ] = False,
+    rename: Rename = None,
+    undo_steps: Annotated[
+        int | None, Option(metavar="N", help="How many earlier models to keep. Default: 3.")
+    ] = None,
     as_json: options.Json = False,
     sets: options.Set = None,
     backbone: options.Backbone = None,
@@ -51,6 +57,7 @@ def learn(
     features: options.Features = None,
     drop: options.Drop = None,
     categories: options.Categories = None,
+    text: options.Text = None,
     kind: options.Kind = None,
     hierarchy: options.Hierarchy = None,
     holdout: options.Holdout = None,
@@ -61,20 +68,21 @@ def learn(
 ) -> None:
     """Create a model from a batch of data, or update it and show what it lost."""
     from unfading.models import updating
-    from unfading.report.terminal import say
+    from unfading.report.terminal import say, say_warnings
 
     settings = _own_settings(context, sets)
     if no_holdout:
         settings["test_share"] = 0
     with running(method):
-        update = updating.learn(model, source, method, max_drop=max_drop, **settings)
+        update = updating.learn(
+            model, source, method, max_drop=max_drop, undo_steps=undo_steps, **settings
+        )
     if as_json:
         print(json.dumps({"format": 1, **vars(update)}, allow_nan=False))
     else:
         _show_update(update)
     say(update.message, error=as_json or update.status == "refused")
-    for warning in update.warnings:
-        say(f"Warning: {warning}", error=True, style="yellow")
+    say_warnings(update.warnings)
     if update.status == "refused":
         raise typer.Exit(3)
 
@@ -83,13 +91,16 @@ def _own_settings(context: typer.Context, sets: list[str] | None) -> dict[str, A
     settings = options.data_settings(context.params, sets)
     if "data" in settings:
         raise InputError("The data is the command's second argument, not a setting.")
-    return settings
+    pairs = [each.split("=") for each in context.params["rename"] or ()]
+    if any(len(pair) != 2 for pair in pairs) or len(dict(pairs)) < len(pairs):
+        raise InputError("Write --rename OLD=NEW, with one = and each OLD once.")
+    return settings | {"rename": dict(pairs)}
 
 
 def _show_update(update: "Update") -> None:
     from unfading.metrics.kinds import KINDS
     from unfading.report.sentences import number
-    from unfading.report.terminal import show_table
+    from unfading.report.terminal import say, show_table
 
     score = KINDS[update.kind].title
     rows = [
@@ -106,6 +117,10 @@ def _show_update(update: "Update") -> None:
     show_table(
         ["batch", "rows scored", f"{score} before", "after", "95% interval", "below best"], rows
     )
+    if update.classes:
+        show_changes(update.classes)
+    if update.on_arrival is not None:
+        say(f"Before learning this batch, the model had {score} {number(update.on_arrival)} on it.")
 
 
 def predict(
@@ -123,6 +138,10 @@ def predict(
         ),
     ] = None,
     std: Annotated[bool, Option("--std", help="Add the prediction's standard deviation.")] = False,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Add each class's probability.")
+    ] = False,
+    rename: Rename = None,
     sets: options.Set = None,
     missing: options.Missing = None,
     dates: options.Dates = None,
@@ -130,34 +149,59 @@ def predict(
     sheet: options.Sheet = None,
 ) -> None:
     """Write the rows of DATA, in order, with a prediction column."""
+    from unfading.cli.output import check_csv_target, write_csv
     from unfading.models import predicting
-    from unfading.runtime.files import writable_folder, write_text
 
-    if out:
-        writable_folder(Path(out).parent)
-        if Path(out).suffix.lower() in (".xlsx", ".parquet", ".jsonl", ".tsv", ".safetensors"):
-            raise InputError(f"Predictions are written as CSV, so {out} would be misnamed.")
-        if Path(out).resolve() == Path(source).resolve():
-            raise InputError(f"--out would overwrite the input, {source}. Choose another name.")
+    check_csv_target("--out", out, source)
+    settings = _own_settings(context, sets)
     with running(method):
-        rows = predicting.predict(model, source, method, std=std, **_own_settings(context, sets))
-    if out:
-        write_text(Path(out).expanduser(), _as_csv(rows))
+        rows = predicting.predict(
+            model, source, method, std=std, probabilities=probabilities, **settings
+        )
+    write_csv(rows, out)
+
+
+def history(model: Model, as_json: options.Json = False) -> None:
+    """List the batches that a model has learned, with their scores."""
+    from unfading.core.text import count
+    from unfading.metrics.kinds import KINDS
+    from unfading.models.history import history
+    from unfading.report.sentences import number
+    from unfading.report.terminal import say, show_table
+
+    found = history(model)
+    if as_json:
+        print(json.dumps({"format": 1, **found}))
+        return
+    scores = ("on_arrival", "when_learned", "now", "best")
+    rows = [
+        [
+            batch["name"],
+            (batch["learned_at"] or "n/a")[:16].replace("T", " "),
+            f"{batch['learned_rows']:,}",
+            *(number(batch[key]) for key in scores),
+        ]
+        for batch in found["batches"]
+    ]
+    show_table(["batch", "learned (UTC)", "rows", *(key.replace("_", " ") for key in scores)], rows)
+    say(
+        f"{KINDS[found['kind']].title} of {found['method']}: on a batch before it was learned, and "
+        "then on its held-out rows. `unfading undo` can take back "
+        f"{count(found['undo_steps'], 'batch')}."
+    )
+
+
+def undo(
+    model: Model,
+    steps: Annotated[int, Option(metavar="N", help="How many batches to take back.")] = 1,
+    as_json: options.Json = False,
+) -> None:
+    """Put a model back as it was before its last batch."""
+    from unfading.models.history import undo
+    from unfading.report.terminal import say
+
+    undone = undo(model, steps)
+    if as_json:
+        print(json.dumps({"format": 1, "undone": undone}))
     else:
-        sys.stdout.buffer.write(_as_csv(rows).encode())
-
-
-def _as_csv(rows: "pl.DataFrame") -> str:
-    import polars as pl
-
-    from unfading.core.text import csv_text
-
-    columns = []
-    for cells in rows:
-        if not (
-            cells.dtype.is_numeric() or cells.dtype in (pl.Date, pl.Datetime, pl.Time, pl.Boolean)
-        ):
-            texts = [None if cell is None else csv_text(str(cell)) for cell in cells.to_list()]
-            cells = pl.Series(cells.name, texts, pl.String)
-        columns.append(cells.alias(csv_text(cells.name)))
-    return pl.DataFrame(columns).write_csv()
+        say(f"The model is as it was before {some_of(undone)}.")

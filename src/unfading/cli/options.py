@@ -39,7 +39,7 @@ Rank = Annotated[
 ]
 Data = Annotated[str | None, _text("Where the benchmark's images are.", "PATH")]
 Backbone = Annotated[
-    str | None, _text("Use fixed features: patches, or a Hugging Face model.", "NAME")
+    str | None, _text("Fixed features: patches, or a Hugging Face model of images or text.", "NAME")
 ]
 Target = Annotated[list[str] | None, _text("The column to predict.", "COL")]
 Task = Annotated[
@@ -52,6 +52,7 @@ Test = Annotated[str | None, _text("Test rows. Default: a fifth of each task.", 
 Features = Annotated[list[str] | None, _text("The input columns. Default: all the others.", "A,B")]
 Drop = Annotated[list[str] | None, _text("Columns to leave out.", "A,B")]
 Categories = Annotated[list[str] | None, _text("Inputs to read as categories, not numbers.", "A,B")]
+Text = Annotated[list[str] | None, _text("Free text, for a sentence model as --backbone.", "A,B")]
 Kind = Annotated[str | None, _text("Default: by the target's values.", "regression|classification")]
 Hierarchy = Annotated[
     str | None, _text("The classes' parents: JSON, or a child,parent table.", "FILE")
@@ -69,17 +70,15 @@ Sheet = Annotated[str | None, _text("The sheet of a workbook.", "NAME")]
 DATA_FLAGS = (
     "data", "backbone", "target", "task", "test", "features", "drop", "categories", "kind",
     "hierarchy", "holdout", "missing", "dates", "decimal", "sheet",
-    "y_true", "y_pred", "gold", "pred", "stage", "task_id", "id",
+    "y_true", "y_pred", "gold", "pred", "stage", "task_id", "id", "text", "by",
 )  # fmt: skip
 
 
-def data_settings(
-    flags: dict[str, Any], sets: list[str] | None, skip: tuple[str, ...] = ()
-) -> dict[str, Any]:
+def data_settings(flags: dict[str, Any], sets: list[str] | None) -> dict[str, Any]:
     """Each data flag is short for the `--set` of the same name."""
     from unfading.core.settings import parse_settings
 
-    settings = {key: flags[key] for key in DATA_FLAGS if flags.get(key) and key not in skip}
+    settings = {key: flags[key] for key in DATA_FLAGS if flags.get(key)}
     settings = {
         key: (value[0] if len(value) == 1 else list(value))
         if isinstance(value, list | tuple)
@@ -87,7 +86,19 @@ def data_settings(
         for key, value in settings.items()
     }
     for key, value in (pair for text in sets or () for pair in parse_settings(text).items()):
-        if key in flags and key in ("model", "method", "max_drop", "std", "stream", "source"):
+        if key in flags and key in (
+            "model",
+            "method",
+            "max_drop",
+            "std",
+            "stream",
+            "source",
+            "rename",
+            "undo_steps",
+            "probabilities",
+            "old",
+            "new",
+        ):
             raise InputError(f"'{key}' is no setting of the data. See --help for its own flag.")
         if key in settings:
             raise InputError(f"The setting '{key}' is given twice.")

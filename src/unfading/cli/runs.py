@@ -66,6 +66,7 @@ def run(
     features: options.Features = None,
     drop: options.Drop = None,
     categories: options.Categories = None,
+    text: options.Text = None,
     kind: options.Kind = None,
     hierarchy: options.Hierarchy = None,
     holdout: options.Holdout = None,
@@ -85,7 +86,7 @@ def run(
     forget_streams()
     choice = StreamChoice(stream, options.data_settings(context.params, sets))
     listed = None if seeds is None else parse_seeds(seeds)
-    methods = [MethodChoice.of(text) for text in method or ()]
+    methods = [MethodChoice.of(each) for each in method or ()]
     with watching():
         for each in methods:  # a misspelt method should not wait for the data
             each.build()

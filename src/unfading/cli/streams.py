@@ -28,6 +28,7 @@ def describe(
     features: options.Features = None,
     drop: options.Drop = None,
     categories: options.Categories = None,
+    text: options.Text = None,
     kind: options.Kind = None,
     hierarchy: options.Hierarchy = None,
     holdout: options.Holdout = None,
@@ -37,7 +38,7 @@ def describe(
     sheet: options.Sheet = None,
 ) -> None:
     """Show a stream's tasks, their sizes, and how the input was read."""
-    from unfading.report.terminal import say
+    from unfading.report.terminal import say_warnings
     from unfading.streams.registry import load
 
     settings: dict[str, Any] = {"seed": seed} | options.data_settings(context.params, sets)
@@ -46,8 +47,7 @@ def describe(
         print(json.dumps({"format": 1, **about}))
     else:
         _show_stream(about)
-    for warning in about["warnings"]:
-        say(f"Warning: {warning}", error=True, style="yellow")
+    say_warnings(about["warnings"])
 
 
 def _show_stream(about: dict[str, Any]) -> None:

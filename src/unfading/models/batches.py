@@ -34,7 +34,7 @@ class NewRows:
     warnings: list[str] = field(default_factory=list)
 
 
-def refuse_settings(given: Settings, of: type[Settings], what: str, but: str = "") -> None:
-    for key in sorted(given.model_fields_set & of.model_fields.keys() - {but}):
+def refuse_settings(given: Settings, of: type[Settings], what: str, *but: str) -> None:
+    for key in sorted(given.model_fields_set & of.model_fields.keys() - {*but}):
         if getattr(given, key) != of.model_fields[key].default:
             raise InputError(f"The setting '{key}' has no meaning for {what}.")

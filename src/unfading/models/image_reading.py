@@ -41,7 +41,7 @@ class ImageReading:
 
     def to_learn(self, data: Any, settings: BatchSettings, seed: int) -> NewRows:
         refuse_settings(
-            settings, ColumnSettings, "images", but="kind" * (settings.kind != "regression")
+            settings, ColumnSettings, "images", "kind" * (settings.kind != "regression")
         )
         classes = class_folders(Path(data).expanduser()) if is_folder(data) else {}
         if not classes:

@@ -71,7 +71,7 @@ def restored_learner(content: dict[str, Any], method: Any, device: str) -> Learn
             f"This model was made with your own code ({settings.get('network', name)}), which "
             "is never run on a file's say-so. Give the same -m, or method=, again."
         )
-    with isolated():
+    with isolated(loads_scipy=False):
         seed_globals(seed, "start")
         start_afresh(learner, replace(Spec(**content["spec"]), device=device), seed)
         if method is not None:

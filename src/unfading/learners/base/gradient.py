@@ -228,6 +228,12 @@ class GradientLearner(Learner):
         """Logits; under softmax, log-probabilities."""
         return self.model.objective.as_scores(self._outputs(x)).numpy()
 
+    def predict_proba(self, x: Inputs) -> Array:
+        """For one class a row. Sigmoids are scaled to add up to 1."""
+        outputs, has_sigmoids = self._outputs(x).double(), self.settings.loss == "bce"
+        logits = torch.nn.functional.logsigmoid(outputs) if has_sigmoids else outputs
+        return logits.softmax(dim=1).numpy()
+
     def _outputs(self, x: Inputs) -> torch.Tensor:
         return self.model.infer(self._network_inputs(x))[:, : self.classes_so_far]
 

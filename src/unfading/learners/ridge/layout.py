@@ -56,7 +56,7 @@ class Layout:
         counts = [len(block["frequencies"]) for block in blocks]
         self.frequencies, at_rest = np.zeros((2, sum(counts), len(self.waving)))
         for block, end, count in zip(blocks, np.cumsum(counts), counts, strict=True):
-            rows, columns = slice(end - count, end), np.searchsorted(self.waving, block["inputs"])
+            rows, columns = slice(end - count, end), [*map(self.waving.index, block["inputs"])]
             self.frequencies[rows, columns] = block["frequencies"]
             at_rest[rows, columns[1:]] = block["frequencies"][:, 1:]
         self.late = np.flatnonzero(np.repeat([block["is_late"] for block in blocks], counts))

@@ -17,6 +17,7 @@ from unfading.learners.base.margins import margins
 from unfading.learners.unmix.discriminant import discriminant
 from unfading.learners.unmix.links import find_parents
 from unfading.learners.unmix.moments import MOST_GROUPS, Moments
+from unfading.metrics.classes import softmax
 from unfading.metrics.moments import centre_and_scale
 
 FEATURES_AN_INPUT, FEWEST_FEATURES, ENOUGH_FEATURES = 8, 512, 4096
@@ -93,6 +94,10 @@ class Unmix(Learner):
     def predict_scores(self, x: Inputs) -> Array:
         sets = with_ancestors(self.label_sets, self.parents)
         return in_chunks(lambda chunk: margins(self._scores(chunk), sets), x)
+
+    def predict_proba(self, x: Inputs) -> Array:
+        """For one class a row. They are those of Gaussian classes, and often too sure."""
+        return in_chunks(lambda chunk: softmax(self._scores(chunk)) @ self.label_sets, x)
 
     @property
     def parents(self) -> Array:

@@ -13,7 +13,6 @@ A link needs the product of the three to be over a half or so.
 from functools import cache
 
 import numpy as np
-from scipy.optimize import nnls
 
 from unfading.contract import Array
 from unfading.core.hierarchy import NO_PARENT, lines_of
@@ -96,6 +95,8 @@ class _Evidence:
 
     def _ingredients(self, parent: int) -> Array:
         """The mix of later classes, with no negative share, that comes nearest to `parent`."""
+        from scipy.optimize import nnls
+
         later = np.flatnonzero(self.tasks > self.tasks[parent])
         likeness = self.signal[parent] / np.sqrt((self.lengths + self.noise).clip(min=TINY))
         used = np.append(later[np.argsort(-likeness[later])[:MOST_INGREDIENTS]], parent)

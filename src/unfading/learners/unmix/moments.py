@@ -4,8 +4,6 @@ import zlib
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import blas, cho_factor, cho_solve
-from scipy.special import chdtri
 
 from unfading.contract import Array
 from unfading.core.state import Stateful
@@ -57,6 +55,8 @@ class Moments(Stateful):
 
     def add(self, features: Array, places: Array) -> None:
         """Overwrites `features`."""
+        from scipy.linalg import blas  # slow to import, and predicting needs none of SciPy
+
         for place in np.unique(places):
             rows, before = np.flatnonzero(places == place), self.counts[place]
             mean = features[rows].mean(axis=0, dtype=np.float64)
@@ -89,6 +89,8 @@ class Moments(Stateful):
 
     def _solve(self, points: Array, offsets: Array, ridge_rows: float) -> Array:
         """Σ counts `ridge_rows` more rows, whose features vary apart, each as much as in all."""
+        from scipy.linalg import cho_factor, cho_solve
+
         rows = self.counts.sum()
         free = rows - len(self.counts)
         ridge_rows = max(ridge_rows, LEAST_RIDGE * free)
@@ -103,6 +105,8 @@ class Moments(Stateful):
         return np.asarray(solved * scale * np.float32(free + ridge_rows))
 
     def _spread(self, projected: Array) -> Array:
+        from scipy.special import chdtri
+
         along = projected - np.take_along_axis(projected, self.sets[:, None], axis=1)
         squares = np.zeros((projected.shape[1],) * 2)
         np.add.at(squares, self.sets, self.counts[:, None] * np.square(along))
