@@ -38,7 +38,11 @@ with tempfile.TemporaryDirectory() as scratch:
             theirs["seconds"] / ours["train_seconds"],
             least=30,
         )
-        show(f"{method}: whole command ({their_whole:.1f} s / {whole:.1f} s)", their_whole / whole)
+        show(
+            f"{method}: whole command ({their_whole:.1f} s / {whole:.1f} s)",
+            their_whole / whole,
+            least=10,
+        )
         print(
             *(f"{key} {theirs[key]:.3f} and {ours[key]:.3f}" for key in ("acc", "la", "steps")),
             sep=", ",

@@ -66,7 +66,5 @@ show(
     ((thousand - start) / 999) / ((hundred - start) / 99),
 )
 
-study = command_seconds(
-    *UNFADING, "study", Path(__file__).resolve().parents[1] / "studies/ten-part.toml", "--jobs=2"
-)
-show(f"studies/ten-part.toml on two workers ({study:.0f} s) / plain loop", study / plain, most=40)
+study = command_seconds(*UNFADING, "study", "ten-part-sweeps", "--jobs=2")
+show(f"ten-part-sweeps on two workers ({study:.0f} s) / plain loop", study / plain, most=40)

@@ -56,5 +56,5 @@ show(
 ridge, plain = in_turns(
     3, lambda: seconds(lambda: evaluate(learners.Ridge(), STREAM)), partial(plain_loop, STREAM)
 )
-show(f"a whole ridge run ({ridge:.1f} s) / plain loop", ridge / plain, most=3)
+show(f"a whole ridge run ({ridge:.2f} s) / plain loop ({plain:.2f} s)", ridge / plain, most=0.5)
 show("replay: the last 100 of 1,000 tasks / the first 100", late_over_early_tasks(), most=2)
