@@ -1,10 +1,11 @@
-"""What the samples in formats/1/every-method hold. With a release's code, this writes them:
+"""What the samples in formats/1/every-method and formats/2 hold. A release's code writes them:
 
 PYTHONPATH=RELEASE/src python tests/format_cases.py FOLDER
 """
 
 import json
 import os
+import shutil
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -30,6 +31,18 @@ CASES |= {
     "sgd-class": "sklearn.linear_model::SGDClassifier",
     "tree-class": "sklearn.tree::DecisionTreeClassifier",
 }
+FORMAT_1 = tuple(CASES)
+ONLINE = f"{SMALL},batch_size=16,total=12,loss=cross_entropy"
+CASES |= {f"{name}-class": f"{name}:{ONLINE}" for name in ("er-ace", "mir", "gem", "gdumb")}
+CASES |= {
+    "der-class": f"der:{ONLINE},reservoir=true",
+    "si-numbers-published": "si:hidden=[3],steps=5,online=true,draws=published",
+    "fecam-class": "fecam",
+    "unmix-labels": "unmix:features=8",
+    "ridge-class": "ridge:features=50,half_life=2",
+    "boosting-class": "boosting:trees=3,window=2",
+    "boosting-numbers": "boosting:trees=3",
+}
 TREE = {"low": ["c0", "c1"], "high": ["c2", "c3"]}
 
 
@@ -39,7 +52,7 @@ def batch(case, number):
     leaf = rows % 4 if number == 0 else rows % 2 + 2 * (number - 1)
     a, b = 9 * leaf + rows % 3, 7 * (leaf % 2) + rows % 5
     names = [("low", "high")[i // 2] if number == 0 else f"c{i}" for i in leaf]
-    return {"a": a, "b": b, "y": a + 3 * b if case.endswith("numbers") else names}
+    return {"a": a, "b": b, "y": a + 3 * b if "numbers" in case else names}
 
 
 def hierarchy(case):
@@ -97,19 +110,37 @@ def write_codes():
 def write_samples():
     write_codes()
     expected = {}
-    for case, method in CASES.items():
+    is_first = unfading.__version__ == "0.1.0"
+    for case, method in ((c, CASES[c]) for c in (FORMAT_1 if is_first else CASES)):
         unfading.learn(case, batch(case, 0), method, target="y", **hierarchy(case))
         unfading.learn(case, batch(case, 1), own_code(case))
         stored = Path(case, "model.safetensors").read_bytes()
         expected[case] = {"predicted": predicted(case), "scores": learn_more(case)}
         expected[case]["predicted_later"] = predicted(case)
         Path(case, "model.safetensors").write_bytes(stored)
+        Path(case, "earlier/2.safetensors").unlink(missing_ok=True)
+        if case != "ridge-class":  # one sample of undo is enough
+            shutil.rmtree(Path(case, "earlier"), ignore_errors=True)
         Path(case, ".lock").unlink(missing_ok=True)
         if not own_code(case):  # an estimator's checkpoint is named after scikit-learn's version
             expected[case]["curve"] = run(case, None).curve
             with suppress(KeyboardInterrupt):
                 run(case, stop_within_the_second_task)
     Path("expected.json").write_text(json.dumps(expected))
+    if not is_first:
+        write_results()
+
+
+def write_results():
+    """A study with published figures and scores during training, and a saved learner."""
+    Path("study.toml").write_text(
+        'seeds = [0]\nscore_every = 2\nstreams = [{ name = "ten-part", set = { tasks = 2 } }]\n'
+        'methods = [{ name = "naive:steps=4,hidden=[3]", published = { acc = [0.5, 0.1] } }]\n'
+    )
+    unfading.run_study("study.toml", "study", jobs=1, save_models=True)
+    (saved,) = Path("study/models").iterdir()
+    predicted = unfading.load_learner(saved).predict(np.eye(6, dtype=np.float32))
+    Path("study/predicted.json").write_text(json.dumps(predicted.ravel().tolist()))
 
 
 if __name__ == "__main__":

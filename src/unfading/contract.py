@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from numpy.typing import NDArray
@@ -112,6 +113,8 @@ class Learner(Stateful):
 
     rule_hooks: ClassVar[tuple[str, ...]] = ("learn",)  # the methods that hold a learner's rule
 
+    # Slow imports that only `learn` needs. A run makes them before it limits threads or takes time.
+    learns_with: ClassVar[tuple[str, ...]] = ()
     settings: Any = None
     given: dict[str, Any]
     spec: Spec
@@ -241,6 +244,11 @@ def start_afresh(learner: Learner, spec: Spec, seed: int) -> None:
     vars(learner)["_untrained"] = untrained
     learner.bind(spec, seed)
     learner.start(spec, seed)
+
+
+def import_for_learning(learner: Learner) -> None:
+    for module in learner.learns_with:
+        import_module(module)
 
 
 def note_end_of_run(learner: Learner) -> None:

@@ -30,16 +30,16 @@ def test_a_renamed_attribute_without_an_upgrade_is_an_error(renamed):
 def test_with_an_upgrade_it_goes_on_and_an_older_release_refuses_it(renamed, monkeypatch):
     def upgrade(saved):
         steps.append(saved.version)
-        if saved.version == 2:
+        if saved.version == 3:
             saved["coefficients"] = saved.pop("weights")
 
     steps = []
     monkeypatch.setattr(learners.Ridge, "upgrade", staticmethod(upgrade))
-    monkeypatch.setattr(learners.Ridge, "state_version", 3)
+    monkeypatch.setattr(learners.Ridge, "state_version", 4)
     assert unfading.learn("model", {"a": [50, 51], "y": [100, 102]}).status == "updated"
     predicted = unfading.predict("model", TABLE)["prediction"]
-    assert steps == [1, 2] and np.abs(predicted - TABLE["y"]).max() < 0.1
-    monkeypatch.setattr(learners.Ridge, "state_version", 2)
+    assert steps == [2, 3] and np.abs(predicted - TABLE["y"]).max() < 0.1
+    monkeypatch.setattr(learners.Ridge, "state_version", 3)
     with pytest.raises(InputError, match="newer release"):
         unfading.predict("model", TABLE)
 

@@ -13,7 +13,14 @@ from sklearn.linear_model import LinearRegression, SGDClassifier, SGDRegressor
 from sklearn.naive_bayes import GaussianNB
 from torch import nn
 
-from helpers import EVERY_CASE, ON_LABELS, ON_VALUES, ROOT, small_labels, small_values, timeless
+from helpers import (
+    EVERY_CASE,
+    ROOT,
+    small_classes,
+    small_labels,
+    small_values,
+    timeless,
+)
 from unfading import (
     Checkpoint,
     InputError,
@@ -24,7 +31,7 @@ from unfading import (
     learners,
     streams,
 )
-from unfading.learners.registry import METHODS
+from unfading.learners.registry import METHODS, method_class
 
 
 class Mean(Learner):
@@ -123,16 +130,27 @@ def test_an_own_module_works_with_every_gradient_method(method):
     assert evaluate(body, small_labels()).provenance["trainer"] == "torch"
 
 
+REFUSED = dict.fromkeys(
+    ("icarl-cnn", "icarl-norm", "lucir", "ncm", "ranpac", "fecam", "unmix", "lineage"),
+    (small_values,),
+) | {"er-ace": (small_values, small_labels), "ridge": (small_labels,), "boosting": (small_labels,)}
+
+
+@pytest.mark.parametrize("stream", [small_values, small_classes, small_labels])
 @pytest.mark.parametrize("method", sorted(METHODS))
-def test_each_method_trains_on_each_target_or_refuses_by_name(method):
-    for stream in (small_values(), small_labels()):
-        learner = learners.make(method)
-        if stream.spec().target in learner.targets:
-            cases = ON_LABELS if stream.labels else ON_VALUES
-            assert any(case.partition(":")[0] == method for case in cases)
-        else:
-            with pytest.raises(InputError, match=method):
-                evaluate(learner, stream)
+def test_each_method_learns_each_kind_or_refuses_it_by_name(method, stream):
+    quick = {"steps": 40, "lr": 0.01, "features": 200, "trees": 30}
+    known = method_class(method).Settings.model_fields
+    if method == "boosting":
+        del quick["lr"]
+    learner = learners.make(method, **{key: quick[key] for key in quick.keys() & known})
+    if stream in REFUSED.get(method, ()):
+        with pytest.raises(InputError, match=method):
+            evaluate(learner, stream())
+    else:  # an untrained model scores about 0 on numbers, and by chance on labels
+        assert evaluate(learner, replace(stream(), tasks=stream().tasks[:2])).curve[0] > (
+            0.1 if stream is small_values else 0.7
+        )
 
 
 def test_flat_and_column_targets_agree():

@@ -4,9 +4,18 @@ import numpy as np
 import pytest
 from pytest import approx
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from threadpoolctl import threadpool_limits
 
 from helpers import small_classes, small_values
-from unfading import evaluate, learners, metrics, streams
+from unfading import evaluate, learners, streams
+from unfading.metrics.summary import next_score
+
+
+@pytest.fixture(autouse=True)
+def _one_thread():
+    """On a busy machine, OpenMP's waiting threads make these small fits take minutes."""
+    with threadpool_limits(1):
+        yield
 
 
 def periods(classes):
@@ -48,7 +57,7 @@ def test_a_window_forgets_the_classes_that_left_it():
 
 
 def test_next_by_hand_and_without_the_classes_that_are_still_to_come():
-    assert metrics.summarize([[9, 0.2, 9], [9, 9, 0.6], [9, 9, 9]])["next"] == approx(0.4)
+    assert next_score(np.array([[9, 0.2, 9], [9, 9, 0.6], [9, 9, 9]])) == approx(0.4)
     x, y, task = np.eye(3)[[0, 1, 0, 1, 2, 1]], list("ababca"), [0, 0, 1, 1, 1, 1]
     result = evaluate(learners.NCM(), streams.from_arrays(x, y, task, test=(x, y, task)))
     assert result.metrics["next"] == approx(2 / 3) and "`next` leaves out" in result.warnings[-1]

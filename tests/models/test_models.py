@@ -190,5 +190,5 @@ def test_updates_at_once_all_arrive(model):
 
 def test_only_categories_that_were_never_learned_are_warned_of(cli, model):
     unfading.learn("model", month(2).with_columns(shop=pl.lit("later")))
-    Path("new.csv").write_text("shop,price\nlater,1\nA,1\na,1\n")
+    Path("new.csv").write_text("shop,price\nlater,3\nA,2\na,2\n")
     assert cli("predict model new.csv").err.strip().endswith("has not seen: 'A'.")

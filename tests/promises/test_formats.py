@@ -56,10 +56,8 @@ def test_results_open_whole(samples, cli):
     assert cli("report results.json scores.json --out report").status == 0
 
 
-@pytest.mark.parametrize("method", sorted(METHODS))
+@pytest.mark.parametrize("method", json.loads((SAMPLES / "expected.json").read_text())["curves"])
 def test_checkpoints_resume(samples, method):
-    if method not in samples["curves"]:
-        pytest.skip("newer than format 1")
     tasks = []
     result = sample_run(method, lambda task, done: tasks.append(task))
     assert tasks[0] >= 1 and result.curve == approx(samples["curves"][method], abs=1e-3)
@@ -74,20 +72,27 @@ def test_models_predict_and_go_on_learning(samples, model):
     assert unfading.learn(model, sample_table(0)).status == "unchanged"
 
 
-@pytest.fixture
-def every_method():
-    shutil.copytree(SAMPLES / "every-method", ".", dirs_exist_ok=True)
+RELEASES = {1: SAMPLES / "every-method", 2: ROOT / "tests/formats/2"}
+
+
+def samples_of(release):
+    shutil.copytree(RELEASES[release], ".", dirs_exist_ok=True)
     return json.loads(Path("expected.json").read_text())
 
 
-def test_the_samples_cover_every_method_of_the_release(every_method):
-    assert {case.rpartition("-")[0] for case in every_method} >= METHODS.keys() - {"unmix"}
+def test_the_newest_samples_hold_a_model_of_every_method():
+    stored = {unfading.history(path.parent)["method"] for path in RELEASES[2].glob("*/model.*")}
+    assert stored >= METHODS.keys()
 
 
-@pytest.mark.parametrize("case", format_cases.CASES)
-def test_every_methods_model_and_checkpoint_go_on_as_in_the_release(every_method, case):
-    expected = every_method[case]
-    near = partial(approx, rel=1e-2) if case.endswith("numbers") else list
+@pytest.mark.filterwarnings("ignore:Far from all")
+@pytest.mark.parametrize(
+    ("release", "case"),
+    [*((1, case) for case in format_cases.FORMAT_1), *((2, case) for case in format_cases.CASES)],
+)
+def test_every_methods_model_and_checkpoint_go_on_as_in_the_release(release, case):
+    expected = samples_of(release)[case]
+    near = partial(approx, rel=1e-2) if "numbers" in case else list
     assert format_cases.predicted(case) == near(expected["predicted"])
     assert format_cases.learn_more(case) == approx(expected["scores"], rel=1e-2, abs=1e-3)
     assert format_cases.predicted(case) == near(expected["predicted_later"])
@@ -98,9 +103,30 @@ def test_every_methods_model_and_checkpoint_go_on_as_in_the_release(every_method
 
 
 @pytest.mark.filterwarnings("ignore:Column 'code' has categories")
-def test_a_model_keeps_its_encoding_of_categories(every_method):
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_model_keeps_its_encoding_of_categories(release):
+    samples_of(release)
     expected = json.loads(Path("codes/expected.json").read_text())
     assert format_cases.predicted_for_codes() == approx(expected, rel=1e-4)
+
+
+def test_a_study_a_saved_learner_and_an_undo_of_format_2(cli):
+    samples_of(2)
+    (stored,) = json.loads(Path("study/results.json").read_text())["runs"]
+    assert unfading.load_results("study").runs[0].to_dict().items() >= stored.items()
+    assert "0.500 ± 0.100" in cli("report study").out
+    learner = unfading.load_learner(next(Path("study/models").iterdir()))
+    expected = json.loads(Path("study/predicted.json").read_text())
+    assert learner.predict(np.eye(6, dtype=np.float32)).ravel() == approx(expected, abs=1e-5)
+    assert unfading.undo("ridge-class") == ["batch 2"]
+    assert unfading.load_model("ridge-class").classes == ["high", "low"]
+
+
+def test_a_model_of_format_1_has_a_history_and_can_undo_its_next_batch(samples):
+    before = Path("ridge/model.safetensors").read_bytes()
+    assert unfading.history("ridge")["undo_steps"] == 0
+    unfading.learn("ridge", sample_table(3) | {"a": np.arange(40) / 4})
+    assert unfading.undo("ridge") and Path("ridge/model.safetensors").read_bytes() == before
 
 
 def test_a_newer_format_is_refused_by_name(cli):

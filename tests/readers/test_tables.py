@@ -165,7 +165,7 @@ def test_twenty_rows_with_named_unequal_tasks_run_in_one_command(cli):
         {"site": sites, "a": [None, *np.sin(range(19))], "y": np.cos(range(20))}
     ).write_csv("t.csv")
     runs = cli("run t.csv --target y --task site --seeds 0 --json --jobs 1").json["runs"]
-    assert [run["method"] for run in runs] == ["naive", "replay", "ridge", "joint"]
+    assert [run["method"] for run in runs] == ["naive", "replay", "ridge", "boosting", "joint"]
     assert runs[0]["tasks"] == ["north", "[bold]south", "=east"]
     assert "[bold]south" in cli("describe t.csv --target y --task site").out
 

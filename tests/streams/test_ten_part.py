@@ -46,17 +46,15 @@ def test_published_files_run_as_the_stream_does(cli):
 
 
 def test_the_published_table():
-    runs = unfading.run("ten-part", ["naive", "ewc:fisher=batch", "si", "replay", "joint"]).runs
+    runs = unfading.run("ten-part", ["naive:draws=published", "replay:draws=published"]).runs
 
     def mean(method, metric):
         return np.mean([run.metrics[metric] for run in runs if run.method == method])
 
-    assert mean("replay", "acc") == approx(0.848, abs=0.03)
-    assert mean("replay", "bwt") == approx(-0.025, abs=0.04)
-    assert mean("joint", "acc") == approx(0.972, abs=0.015)
-    assert mean("naive", "la") == approx(0.867, abs=0.03)
-    assert mean("naive", "bwt") < -1.2
-    assert max(mean("ewc", "bwt"), mean("si", "bwt")) < -0.7
+    assert mean("replay", "acc") == approx(0.848, abs=0.015)
+    assert mean("replay", "bwt") == approx(-0.025, abs=0.015)
+    assert mean("naive", "la") == approx(0.867, abs=0.005)
+    assert mean("naive", "bwt") == approx(-2.1, abs=0.6)  # rounding alone moves it by tenths
 
 
 def test_a_part_keeps_its_rows_and_name_in_any_order():

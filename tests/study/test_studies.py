@@ -184,7 +184,7 @@ def test_a_study_is_checked_whole_before_anything_runs(cli, text, words):
 
 def test_the_shipped_studies_are_valid(cli):
     assert cli("study ten-part --check --json").json["runs"] == 30
-    assert cli("study ten-part-sweeps --check --json").json["runs"] == 78
+    assert cli("study ten-part-sweeps --check --json").json["runs"] == 84
     assert cli("study regularisers --check --json").json == {
         "runs": 400,
         "tuning_runs": 480,

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from unfading.errors import some_of
 
+WHOLE_NUMBER = r"^(-?\d+)\.0+$"  # as a spreadsheet writes 3
 _FORMULA_START = r"^('*[=+\-@\t\r])"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -37,7 +38,7 @@ def look_alikes(names: Iterable[str], where: str) -> list[str]:
     groups: dict[str, list[str]] = {}
     for name in sorted(set(names)):
         key = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
-        key = re.sub(r"^(-?\d+)\.0+$", r"\1", key)
+        key = re.sub(WHOLE_NUMBER, r"\1", key)
         groups.setdefault(key, []).append(f"'{name}'")
     alike = [" and ".join(group) for group in groups.values() if len(group) > 1]
     return [f"{where} has names that look alike but count apart: {some_of(alike)}."] * bool(alike)

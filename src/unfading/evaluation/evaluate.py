@@ -6,7 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from unfading.contract import Learner, all_settings, naming_settings, note_end_of_run, start_afresh
+from unfading.contract import (
+    Learner,
+    all_settings,
+    import_for_learning,
+    naming_settings,
+    note_end_of_run,
+    start_afresh,
+)
 from unfading.core.hashing import fingerprint
 from unfading.core.settings import checked_seed
 from unfading.core.state import State, UnsavableState, pack, unpack
@@ -58,6 +65,7 @@ def evaluate(
     check_stream(stream)
     check_score_every(score_every)
     seed = stream.seed if seed is None else checked_seed(seed)
+    import_for_learning(learner)
     with isolated(threads):
         seed_globals(seed, "start")
         start_afresh(learner, stream.spec(device), seed)

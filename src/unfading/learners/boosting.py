@@ -11,7 +11,6 @@ from unfading.core.inputs import Inputs
 from unfading.errors import InputError, LearnerError
 from unfading.learners.base.forest import Forest
 from unfading.metrics.classes import best_among, softmax
-from unfading.runtime.isolation import limited_again
 
 NEVER = -1e30
 
@@ -30,6 +29,7 @@ class Boosting(Learner):
         class_weights: Literal["none", "balanced"] | None = None
 
     name = "boosting"
+    learns_with = ("sklearn.ensemble",)
 
     @property
     def privilege(self) -> Privilege | None:
@@ -94,8 +94,7 @@ class Boosting(Learner):
     def _regressors(self, x: Array, y: Array) -> list[Any]:
         from sklearn.ensemble import HistGradientBoostingRegressor
 
-        with limited_again():
-            return [HistGradientBoostingRegressor(**self._options()).fit(x, each) for each in y.T]
+        return [HistGradientBoostingRegressor(**self._options()).fit(x, each) for each in y.T]
 
     def _classifiers(self, x: Array, y: Array) -> list[Any]:
         from sklearn.ensemble import HistGradientBoostingClassifier
@@ -105,5 +104,4 @@ class Boosting(Learner):
             options["early_stopping"] = False
         if self.settings.class_weights == "balanced":
             options["class_weight"] = "balanced"
-        with limited_again():
-            return [HistGradientBoostingClassifier(**options).fit(x, y)] if len(counts) > 1 else []
+        return [HistGradientBoostingClassifier(**options).fit(x, y)] if len(counts) > 1 else []

@@ -6,6 +6,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 
 from unfading.contract import Lesson, Spec
 from unfading.learners.base.penalty import PenaltyLearner, PenaltySettings
+from unfading.training.loop import warm_up
 from unfading.training.plan import Plan, Tensors
 
 
@@ -29,6 +30,8 @@ class SI(PenaltyLearner):
     def start(self, spec: Spec, seed: int) -> None:
         super().start(spec, seed)
         self.origin: Tensors = {}
+        if self.settings.path == "loss":
+            warm_up(self.model, custom_step=True)
 
     def prepare(self, lesson: Lesson) -> None:
         super().prepare(lesson)

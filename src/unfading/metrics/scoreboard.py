@@ -15,7 +15,7 @@ from unfading.errors import some_of
 from unfading.metrics.classes import class_scores
 from unfading.metrics.mistakes import mistake_shares
 from unfading.metrics.scores import Array, label_scores, r2_by_group, row_scores
-from unfading.metrics.summary import summarize
+from unfading.metrics.summary import next_score, summarize
 
 
 class Scoreboard(Stateful):
@@ -83,7 +83,7 @@ class ValueScoreboard(Scoreboard):
             "matrix": plain(self.matrix),
             "baseline": None if np.isnan(self.baseline).all() else plain(self.baseline),
             "curve": plain([self.so_far(stage) for stage in range(len(self.tasks))]),
-            "metrics": summarize(self.matrix, self.baseline),
+            "metrics": summarize(self.matrix, self.baseline) | {"next": next_score(self.matrix)},
             "warnings": self._warnings("R² needs test rows whose target is not constant"),
         }
 

@@ -1,4 +1,4 @@
-"""ACC, BWT, LA, FWT, forgetting and `next` of a score matrix."""
+"""ACC, BWT, LA, FWT and forgetting of a score matrix."""
 
 from typing import Any
 
@@ -35,8 +35,13 @@ def summarize(matrix: Any, baseline: Any = None) -> dict[str, float | None]:
         "la": _mean(scores[tasks, tasks]),
         "fwt": _mean(scores[later - 1, later] - before[later]),
         "forgetting": _mean(best - scores[-1, earlier]),
-        "next": _mean(scores[later - 1, later]),
     }
+
+
+def next_score(matrix: NDArray[np.float64]) -> float | None:
+    """The mean score on a task just before it is learned."""
+    later = np.flatnonzero(~np.isnan(matrix[:, 1:]).all(axis=0)) + 1
+    return _mean(matrix[later - 1, later])
 
 
 def _mean(values: NDArray[np.float64]) -> float | None:

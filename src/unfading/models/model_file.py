@@ -54,12 +54,12 @@ class SavedModel:
     def spelled(self, predicted: Array) -> Array:
         """Labels joined by `|`. Ancestors that were never taught are named too."""
         if self.learner.spec.single_label and (predicted.sum(axis=1) == 1).all():
-            return np.array(self.classes).take(predicted.argmax(axis=1))
+            return np.asarray(np.array(self.classes)[predicted.argmax(axis=1)])
         sets, of_row = np.unique(predicted, axis=0, return_inverse=True)
         names = [[self.classes[i] for i in np.flatnonzero(each)] for each in sets]
         if self.follows_parents:
             names = [max(map(self.line, each), key=len, default=[])[::-1] for each in names]
-        return np.array(["|".join(each) for each in names]).take(of_row.ravel())
+        return np.asarray(np.array(["|".join(each) for each in names])[of_row.ravel()])
 
     def _along_the_hierarchy(self, x: Array, predicted: Array) -> Array:
         """The finest class that the learner gives, with the ancestors that the user gave it."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from unfading.contract import Array, Lesson, Spec, start_afresh
+from unfading.contract import Array, Lesson, Spec, import_for_learning, start_afresh
 from unfading.core.hashing import fingerprint
 from unfading.core.hierarchy import Hierarchy
 from unfading.core.limits import check_limit
@@ -101,6 +101,7 @@ def learn(
         name = name or (
             Path(data).name if isinstance(data, str | Path) else f"batch {len(saved.batches) + 1}"
         )
+        import_for_learning(saved.learner)
         with isolated():
             update = _update(saved, batch, name, max_drop)
         if update.status == "unchanged" and is_amended:

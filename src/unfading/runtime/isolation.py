@@ -4,7 +4,7 @@ import random
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -15,7 +15,6 @@ from unfading.core.hashing import generator
 
 # Both belong to the whole process, so runs on threads must take turns.
 one_run_at_a_time = threading.RLock()
-_limits: list[int] = []
 
 
 @contextmanager
@@ -32,14 +31,7 @@ def isolated(threads: int = 1, loads_scipy: bool = True) -> Iterator[None]:
             undo.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(threads)
         undo.enter_context(_thread_pools(len(sys.modules)).limit(limits=threads))
-        _limits.append(threads)
-        undo.callback(_limits.pop)
         yield
-
-
-def limited_again() -> AbstractContextManager[None]:
-    """After importing a library with threads of its own, which an earlier limit has missed."""
-    return isolated(_limits[-1]) if _limits else nullcontext()
 
 
 @lru_cache(maxsize=1)

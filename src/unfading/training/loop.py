@@ -49,9 +49,9 @@ def takes_fused(model: Model, custom_step: bool) -> bool:
 def warm_up(model: Model, custom_step: bool) -> None:
     """Load the trainer now, or the first run in a process would count that as training."""
     if takes_fused(model, custom_step):
-        from unfading.training.compiling import load_kernel
+        from unfading.training import compiling, fused  # noqa: F401
 
-        load_kernel()
+        compiling.load_kernel()
     else:
         torch.optim.SGD([torch.zeros(1)]).step()  # the first optimiser imports for seconds
 

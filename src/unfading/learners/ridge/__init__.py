@@ -47,6 +47,7 @@ class Ridge(Learner):
         class_weights: Literal["none", "balanced"] | None = None
 
     name = "ridge"
+    learns_with = ("scipy.special", "unfading.learners.ridge.evidence")
     state_version = 2
 
     @staticmethod
@@ -74,7 +75,7 @@ class Ridge(Learner):
         self.y_squares = np.zeros(spec.outputs)
         self.leans, self.linear = self.settings.lean, np.zeros((0, 0))
         self.draws = np.zeros((0, 0, DRAWS), np.float32)  # from each fit's posterior, less its mean
-        # For each fit, the mean leverage of its rows, and that at which it leans halfway.
+        # For each fit, the usual leverage of a new row, and that at which it leans halfway.
         self.doubts = np.zeros((2, 0))
         self.rows = self.untuned_rows = 0.0
         self.steps = self.stored_rows = 0
@@ -242,7 +243,7 @@ class Ridge(Learner):
         self.draws[fit] = draws = posterior.spread_of(normal)
         freedom = (np.sum(normal**2) - posterior.ridge @ (draws**2).sum(axis=1)) / DRAWS
         gain = max(missed / self.noise[fit] - 1, 1e-9)
-        self.doubts[:, fit] = max(freedom, 1) / self.rows, gain / OVERCONFIDENCE
+        self.doubts[:, fit] = max(freedom, 1) / max(self.rows - freedom, 1), gain / OVERCONFIDENCE
 
     def _warn_of_lost_classes(self, x: Array, y: Array) -> None:
         for rows in y.T[(self.y_squares < RARE * self.y_squares.max()) & (y.sum(axis=0) >= 5)]:

@@ -37,6 +37,7 @@ class Unmix(Learner):
         ridge: PositiveFloat = 600.0
 
     name = "unmix"
+    learns_with = ("scipy.optimize", "scipy.special")
     targets = ("labels",)
 
     def defaults(self, spec: Spec) -> dict[str, Any]:

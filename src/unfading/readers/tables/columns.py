@@ -11,6 +11,7 @@ import polars as pl
 
 from unfading.contract import Array
 from unfading.core.label_sets import NUMBER
+from unfading.core.text import WHOLE_NUMBER
 from unfading.errors import InputError
 from unfading.readers.tables import spellings
 from unfading.readers.tables.conventions import (
@@ -141,7 +142,7 @@ class Table:
                 )
             text = self._cleaned(cells, keep)
             if not verbatim or cells.dtype.is_numeric():
-                text = text.str.replace(r"^(-?\d+)\.0+$", "${1}")
+                text = text.str.replace(WHOLE_NUMBER, "${1}")
             text = text.str.normalize("NFC").str.replace_all("\xa0", " ")  # as `canonical` does
             parts.append(
                 text.replace(
