@@ -1,5 +1,7 @@
 """The command line: parse, call the library, print. Heavy imports wait inside the commands."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -50,6 +52,10 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
+    # Libraries make a million lasting objects as they load. Searching those for garbage, then and
+    # at exit, takes a quarter of a short command.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with warnings.catch_warnings():

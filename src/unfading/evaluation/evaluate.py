@@ -181,7 +181,7 @@ class _Run:
         except UnsavableState as error:
             warnings.append(f"The state was neither measured nor checkpointed. {error}")
         if self.score_every and not self.bench.anytime:
-            warnings.append(f"{learner.name} has no anytime score: it made no pause at a step.")
+            warnings.append(f"{learner.name} has no anytime score: it took no steps, or too few.")
         warnings += learner.warnings
         result = self.bench.result(**cost, diagnostics=learner.diagnostics())
         header = describe_run(learner, self.bench.stream, learner.seed)

@@ -11,7 +11,7 @@ from matplotlib.image import imsave
 
 from unfading.core.settings import spell
 from unfading.errors import some_of
-from unfading.metrics.kinds import CLASS, LABELS
+from unfading.metrics.kinds import CLASS, COSTS, LABELS
 from unfading.report import figures, sentences
 from unfading.report.analysis import Chapter, Group, Section, analyse
 from unfading.report.files import ReportFiles, embedded
@@ -96,12 +96,14 @@ def _chapter(chapter: Chapter, files: ReportFiles) -> dict[str, Any]:
 
 def _section(section: Section, title: str, files: ReportFiles, is_brief: bool) -> dict[str, Any]:
     has_stages = bool(section.ranked and section.first_run.matrix)
+    scores, costs = score_table([section]).split_at(COSTS["train_seconds"])
     shown = {
         "stream": section.stream,
         "findings": sentences.findings(section),
         "caveats": sentences.caveats(section),
         "problems": sentences.problems(section),
-        "scores": files.table(f"{title} scores", score_table([section])),
+        "scores": files.table(f"{title} scores", scores),
+        "costs": costs and files.table(f"{title} costs", costs),
         "comparisons": section.comparisons
         and files.table(f"{title} comparisons", comparison_table(section.comparisons)),
         "published": section.published

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any
 
@@ -28,6 +28,18 @@ class TextTable:
     names: int = 1
     bold: frozenset[tuple[int, int]] = frozenset()  # rows and columns
     spans: list[tuple[str, int]] = field(default_factory=list)  # titles, each over some columns
+
+    def split_at(self, title: str) -> tuple["TextTable", "TextTable | None"]:
+        """The columns before that title, and the rest. Both keep the names, and all records."""
+
+        def part(columns: list[int]) -> TextTable:
+            header, *rows = ([row[i] for i in columns] for row in (self.header, *self.rows))
+            return replace(self, header=header, rows=rows)
+
+        if title not in self.header:
+            return self, None
+        columns, at = list(range(len(self.header))), self.header.index(title)
+        return part(columns[:at]), part(columns[: self.names] + columns[at:])
 
     def csv(self) -> str:
         text = io.StringIO()
