@@ -98,7 +98,7 @@ def test_saved_predictions_and_hierarchies(cli):
         [r["metrics"]["acc"] for r in runs]
     )
     old, new = ({"y": ["polar"] * 9, "prediction": [said] * 9} for said in ("bear|polar", "bear"))
-    assert "--hierarchy" in unfading.compare(old, new, target="y").warnings[1]
+    assert "--hierarchy" in " ".join(unfading.compare(old, new, target="y").warnings)
     found = unfading.compare(old, new, target="y", hierarchy={"bear": ["polar"]})
     assert (found.kind, found.overall["old"], found.overall["new"]) == ("labels", 1, 0.5)
 
@@ -137,3 +137,24 @@ def test_the_interval_covers_the_true_change():
     draws = (Outcomes(*(rng.random((2, 200)) < [[0.9], [0.8]]) * 1.0) for _ in range(600))
     intervals = [changes(each, [])[0]["interval"] for each in draws]
     assert np.mean([low < -0.1 < high for low, high in intervals]) == approx(0.95, abs=0.025)
+
+
+def test_segments_do_not_weaken_the_overall_gate_and_a_large_unsure_fall_is_named():
+    y = np.random.default_rng(0).normal(size=400)
+    old = {"y_true": y, "y_pred": y + 0.1, "shop": np.arange(400) % 20}
+    new = {"y_pred": y + 0.1 + 100 * (np.arange(400) < 6)}
+    alone, by_shop = (unfading.compare(old, new, max_drop=0.05, by=by) for by in ((), "shop"))
+    assert alone.overall == by_shop.overall and by_shop.refused
+    assert "fell by more than 0.05" in by_shop.warnings[0]
+
+
+def test_decimal_commas_survive_predict_and_compare(cli):
+    lines = (f"{a};{(a - 20) * 1.125:.3f}".replace(".", ",") for a in range(60))
+    Path("t.csv").write_text("a;y\n" + "\n".join(lines))
+    assert cli("learn model t.csv --target y --decimal comma -m ridge:features=60").status == 0
+    assert (
+        cli("predict model t.csv --out p.csv").status == 0 and "'" not in Path("p.csv").read_text()
+    )
+    assert (
+        cli("compare p.csv p.csv --target y --decimal comma --json").json["overall"]["old"] > 0.99
+    )

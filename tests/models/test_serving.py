@@ -9,6 +9,7 @@ from datetime import date, datetime
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from hypothesis import given, settings
@@ -51,6 +52,7 @@ def stored():
 
 def test_flipped_labels_are_noticed_on_arrival_and_can_be_taken_back(cli, stored):
     batch(3, ("high", "low"))
+    assert cli("learn model b3.csv --refuse-unusual").status == 3 and model_bytes() == stored[2]
     update = cli("learn model b3.csv --json")
     assert update.json["on_arrival"] < 0.1 and "far below the usual" in update.err
     listed = cli("history model --json").json
@@ -120,6 +122,12 @@ def test_changed_columns_and_classes_are_named_and_carried_over(cli, stored):
     assert unfading.learn("model", again, rename={"low": "small"}).status == "unchanged"
 
 
+def test_a_class_may_take_the_name_that_another_gave_up(stored):
+    unfading.learn("model", batch(3, ("small", "low")), rename={"low": "small", "high": "low"})
+    update = unfading.learn("model", batch(4, ("small", "low")))
+    assert update.on_arrival > 0.9 and min(each["after"] for each in update.batches) > 0.9
+
+
 def test_a_model_with_a_hierarchy_predicts_by_it():
     """The classes come at once and lie far apart, so no learner could find these links."""
     rows = {
@@ -152,6 +160,8 @@ def test_a_loaded_model_takes_a_record_records_or_a_frame(cli, method):
     )
     assert model.predict({"a": 1.5, "shop": "x"}) == "high"
     assert model.predict_proba({"a": -1, "shop": "x", "extra": 0})["low"] > 0.7
+    odd = ({"a": 1.5, "shop": pd.NA, "tags": [1, 2]}, pd.Series({"a": 1.5, "shop": "x"}))
+    assert [model.predict(row) for row in odd] == ["high"] * 2 and not len(model.predict([]))
     with pytest.raises(InputError, match="Record 1 lacks 'shop'"):
         model.predict([{"a": 1, "shop": "x"}, {"a": 1}])
 
@@ -165,7 +175,10 @@ def test_the_quick_way_for_records_gives_what_the_reader_gives():
         "day": days,
         "y": range(28),
     }
-    unfading.learn("model", rows, SMALL, target="y", categories="code", missing=["-200", "gone"])
+    first = unfading.learn(
+        "model", rows, SMALL, target="y", categories="code", missing=["-200", "gone"]
+    )
+    assert any("--drop day" in warning and "date" in warning for warning in first.warnings)
     unfading.learn("model", rows | {"word": ["later"] * 28})
     reading, quick = unfading.load_model("model")._saved.reading, []
     cells = {

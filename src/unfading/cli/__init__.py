@@ -48,7 +48,7 @@ def _options(
 
 
 def main() -> None:
-    """Exit status: 0 done, 1 a run failed, 2 bad input, 3 over --max-drop, 130 interrupted."""
+    """Exit status: 0 done, 1 a run failed, 2 bad input, 3 refused by a gate, 130 interrupted."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")

@@ -46,6 +46,12 @@ def learn(
     no_holdout: Annotated[
         bool, Option("--no-holdout", help="Learn every row, and keep none for scoring.")
     ] = False,
+    refuse_unusual: Annotated[
+        bool,
+        Option(
+            "--refuse-unusual", help="Refuse a batch on which the model scores far below the usual."
+        ),
+    ] = False,
     rename: Rename = None,
     undo_steps: Annotated[
         int | None, Option(metavar="N", help="How many earlier models to keep. Default: 3.")
@@ -73,10 +79,9 @@ def learn(
     settings = _own_settings(context, sets)
     if no_holdout:
         settings["test_share"] = 0
+    settings |= {"max_drop": max_drop, "refuse_unusual": refuse_unusual, "undo_steps": undo_steps}
     with running(method):
-        update = updating.learn(
-            model, source, method, max_drop=max_drop, undo_steps=undo_steps, **settings
-        )
+        update = updating.learn(model, source, method, **settings)
     if as_json:
         print(json.dumps({"format": 1, **vars(update)}, allow_nan=False))
     else:

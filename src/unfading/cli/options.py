@@ -95,6 +95,7 @@ def data_settings(flags: dict[str, Any], sets: list[str] | None) -> dict[str, An
             "source",
             "rename",
             "undo_steps",
+            "refuse_unusual",
             "probabilities",
             "old",
             "new",

@@ -9,7 +9,7 @@ from unfading.errors import some_of
 
 WHOLE_NUMBER = r"^(-?\d+)\.0+$"  # as a spreadsheet writes 3
 _FORMULA_START = r"^('*[=+\-@\t\r])"
-_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_NUMBER = r"^[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?$"
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _LATEX = {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",

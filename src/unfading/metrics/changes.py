@@ -40,11 +40,12 @@ def changes(
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """Overall, and each group: those that are established as worse first, by their fall.
 
-    All the intervals hold together 95% of the time, by Bonferroni's correction.
+    The overall interval holds 95% of the time, however many groups there are. So do theirs all
+    together, by Bonferroni's correction. Each side errs downward half as often.
     """
-    z = NormalDist().inv_cdf(1 - ALPHA / 2 / (len(groups) + 1))
-    everything: Group = None, None, np.arange(len(outcomes.old))
-    overall, *each = (_change(outcomes, group, z) for group in (everything, *groups))
+    alone, z = (NormalDist().inv_cdf(1 - ALPHA / 2 / max(count, 1)) for count in (1, len(groups)))
+    overall = _change(outcomes, (None, None, np.arange(len(outcomes.old))), alone)
+    each = (_change(outcomes, group, z) for group in groups)
     return overall, sorted(each, key=lambda group: (not group["worse"], group["change"]))
 
 

@@ -19,6 +19,7 @@ from unfading.runtime.isolation import isolated
 
 # One in a thousand ordinary rows counts as far, so so few among many say nothing.
 FAR_SHARE = 0.01
+MOST_PLAIN_RECORDS = 100  # for more, making a table is quicker
 
 
 class Model:
@@ -42,25 +43,29 @@ class Model:
 
     def predict(self, rows: Any) -> Any:
         """Numbers, or class names. Several labels are joined by `|`."""
-        predicted = _predictions(self._saved, self._inputs(rows))
+        is_one, x = self._inputs(rows)
+        if not len(x):
+            return np.zeros(0, dtype=str if self.classes else float)
+        predicted = _predictions(self._saved, x)
         predicted = predicted[:, 0] if predicted.shape[1:] == (1,) else predicted
-        return predicted.tolist()[0] if _is_record(rows) else predicted
+        return predicted.tolist()[0] if is_one else predicted
 
     def predict_proba(self, rows: Any) -> Any:
         """A column for each of `classes`. One row gets a dictionary by class."""
-        found = _probabilities(self._saved, self._inputs(rows))
-        return (
-            dict(zip(self.classes, found[0].tolist(), strict=True)) if _is_record(rows) else found
-        )
+        is_one, x = self._inputs(rows)
+        found = _probabilities(self._saved, x) if len(x) else np.zeros((0, len(self.classes)))
+        return dict(zip(self.classes, found[0].tolist(), strict=True)) if is_one else found
 
-    def _inputs(self, rows: Any) -> Array:
-        reading, records = self._saved.reading, [rows] if _is_record(rows) else rows
-        is_usual = isinstance(reading, TableReading) and not self._dialect.model_fields_set
-        if is_usual and isinstance(records, list) and 0 < len(records) <= 100:
-            assert isinstance(reading, TableReading)
-            if (x := reading.plain_records(records)) is not None:
-                return x
-        return reading.to_predict(records, self._dialect)[0]
+    def _inputs(self, rows: Any) -> tuple[bool, Array]:
+        """Whether it is one record, and the learner's inputs."""
+        reading, is_one = self._saved.reading, _is_record(rows)
+        records, x = [dict(rows)] if is_one else rows, None
+        is_usual = isinstance(records, list) and not self._dialect.model_fields_set
+        if is_usual and isinstance(reading, TableReading) and len(records) <= MOST_PLAIN_RECORDS:
+            x = reading.plain_records(records) if records else np.zeros(0)
+        x = reading.to_predict(records, self._dialect)[0] if x is None else x
+        _warn_of_far_rows(self._saved, x)
+        return is_one, x
 
 
 def load_model(
@@ -88,13 +93,14 @@ def predict(
 
     `std` adds `prediction_std`, and `probabilities` a `probability_CLASS` for each class.
     """
-    saved, data = _loaded(model, method, rename), [data] if _is_record(data) else data
+    saved, data = _loaded(model, method, rename), [dict(data)] if _is_record(data) else data
     x, rows = saved.reading.to_predict(data, Dialect.checked(settings, "predict"))
     learner, targets = saved.learner, saved.reading.target
     predict_std = getattr(learner, "predict_std", None) if std else None
     if std and not predict_std:
         raise InputError(f"{learner.name} gives no standard deviation; ridge does.")
     with isolated(loads_scipy=std):
+        _warn_of_far_rows(saved, x)
         parts = {"prediction": _predictions(saved, x).reshape(len(x), -1)}
         parts |= {"prediction_std": predict_std(x)} if predict_std else {}
         ends = [f"_{target}" for target in targets] if len(targets) > 1 else [""]
@@ -113,19 +119,24 @@ def _loaded(model: str | Path, method: Any, rename: Mapping[str, str] | None) ->
 
 
 def _is_record(rows: Any) -> bool:
-    return isinstance(rows, Mapping) and all(
-        isinstance(cell, str) or not hasattr(cell, "__len__") for cell in rows.values()
-    )
+    """A dictionary of columns has no scalar. A pandas row has names, but no `columns`."""
+    if not isinstance(rows, Mapping):
+        return hasattr(rows, "iloc") and not hasattr(rows, "columns")
+    return any(isinstance(cell, str) or not hasattr(cell, "__len__") for cell in rows.values())
 
 
-def _predictions(saved: SavedModel, x: Array) -> Array:
-    predicted, is_far = saved.predict(x), getattr(saved.learner, "is_far", None)
-    if is_far and len(far := np.flatnonzero(is_far(x))) > FAR_SHARE * len(x):
+def _warn_of_far_rows(saved: SavedModel, x: Array) -> None:
+    is_far = getattr(saved.learner, "is_far", None)
+    if is_far and len(x) and len(far := np.flatnonzero(is_far(x))) > FAR_SHARE * len(x):
         warn(
             f"Far from all that the model has learned: {len(far):,} of {count(len(x), 'row')}, "
             f"first number {far[0] + 1:,}. Trust their predictions less.",
-            stacklevel=3,
+            stacklevel=4,
         )
+
+
+def _predictions(saved: SavedModel, x: Array) -> Array:
+    predicted = saved.predict(x)
     return saved.spelled(predicted) if saved.classes else predicted
 
 

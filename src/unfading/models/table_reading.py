@@ -86,6 +86,12 @@ class TableReading:
         train = targets.known[~held]
         if is_first:
             warnings += suspect_inputs(examples, train)
+            warnings += [
+                f"The date '{name}' is an input. Predictions for later dates then extrapolate, and "
+                f"a bad batch can hide from --max-drop behind its dates. Consider --drop {name}."
+                for name, holds in examples.types.items()
+                if holds == "date"
+            ]
             self.target, self.encoder = targets.columns, Encoder.fit(examples.types, cells, train)
             self.kind = "regression" if targets.classes is None else "classification"
             self.verbatim, self.text = examples.verbatim, list(examples.prose)

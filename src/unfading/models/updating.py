@@ -66,11 +66,13 @@ def learn(
     seed: int = 0,
     rename: Mapping[str, str] | None = None,
     undo_steps: int | None = None,
+    refuse_unusual: bool = False,
     **settings: Any,
 ) -> Update:
     """Create the model in the folder `model` from a table or image folders, or update it.
 
     An update that leaves an earlier batch more than `max_drop` below its best score is refused.
+    So, with `refuse_unusual`, is a batch on which the model scores far below the usual.
     `rename` goes from the model's name of a column or class to the data's.
     """
     chosen, folder = BatchSettings.checked(settings, "learn"), Path(model).expanduser()
@@ -82,6 +84,7 @@ def learn(
         if rename and not saved:
             raise InputError("--rename carries a model's names over, and there is no model yet.")
         is_amended = bool(saved and carry_over(saved, rename or {}))
+        is_other_seed = bool(saved and seed not in (0, saved.learner.seed))
         seed = saved.learner.seed if saved else checked_seed(seed)
         split = (saved.split if saved else {}) | chosen.model_dump(
             include=set(SplitSettings.model_fields), exclude_unset=True
@@ -89,21 +92,20 @@ def learn(
         chosen = chosen.model_copy(update=split)
         reading = saved.reading if saved else ImageReading() if is_folder(data) else TableReading()
         batch = reading.to_learn(data, chosen, seed)
+        batch.warnings.extend([f"The model keeps its first seed, {seed}."] * is_other_seed)
         saved = saved or _new_model(reading, batch, method, chosen, seed)
         is_amended |= undo_steps not in (None, saved.undo_steps)
         saved.split, learned_before = split, len(saved.batches)
         saved.undo_steps = saved.undo_steps if undo_steps is None else undo_steps
-        if saved.former_names:
-            batch = replace(
-                batch, y=np.array([saved.former_names.get(c, c) for c in batch.y.tolist()])
-            )
+        if former := {a: b for a, b in saved.former_names.items() if a not in saved.classes}:
+            batch = replace(batch, y=np.array([former.get(c, c) for c in batch.y.tolist()]))
         _take_hierarchy(saved, batch, chosen)
         name = name or (
             Path(data).name if isinstance(data, str | Path) else f"batch {len(saved.batches) + 1}"
         )
         import_for_learning(saved.learner)
         with isolated():
-            update = _update(saved, batch, name, max_drop)
+            update = _update(saved, batch, name, max_drop, refuse_unusual)
         if update.status == "unchanged" and is_amended:
             update = replace(update, message=f"{update.message[:-1]}, but for the new settings.")
         if update.status in ("created", "updated") or (update.status == "unchanged" and is_amended):
@@ -161,7 +163,9 @@ def _take_hierarchy(saved: SavedModel, batch: NewRows, settings: BatchSettings) 
         pruned(Hierarchy(saved.parents), np.unique(batch.y).tolist())
 
 
-def _update(saved: SavedModel, batch: NewRows, name: str, max_drop: float | None) -> Update:
+def _update(
+    saved: SavedModel, batch: NewRows, name: str, max_drop: float | None, refuse_unusual: bool
+) -> Update:
     hashes, earlier = _row_hashes(saved, batch.x, batch.y), list(saved.batches)
     identity, old_answers = fingerprint(sorted(hashes)), [answers_on(saved, b) for b in earlier]
     twin = next((b["name"] for b in earlier if b["fingerprint"] == identity), None)
@@ -182,7 +186,18 @@ def _update(saved: SavedModel, batch: NewRows, name: str, max_drop: float | None
         )
     scores, arrival = [each["score"] for each in before], on_arrival(saved, batch)
     warnings += _overlaps(saved, set(hashes)) + _unguarded(earlier, scores, max_drop)
-    warnings += arrival_warnings(name, arrival, earlier, scores) + _new_classes(saved, batch)
+    unusual = arrival_warnings(name, arrival, earlier, scores)
+    warnings += _new_classes(saved, batch)
+    if unusual and refuse_unusual:
+        table = [_table_row(b, score, score) for b, score in zip(earlier, before, strict=True)]
+        return outcome(
+            "refused", f"Refused: {unusual[0]} The model is unchanged.", table, arrival["score"]
+        )
+    warnings += unusual
+    if refuse_unusual and earlier and arrival["interval"] is None:
+        warnings.append(
+            "--refuse-unusual cannot judge this batch: too few of its rows have a score."
+        )
 
     _teach(saved, batch.x[~batch.held], batch.y[~batch.held])
     saved.batches.append(

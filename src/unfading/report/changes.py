@@ -63,7 +63,8 @@ def change_note(kind: str, groups: int) -> str:
         "class": "A class's score is its recall.",
         "labels": "A class's score is pw-JS on the rows that have it.",
     }
+    widened = f" Those of the {groups:,} groups are widened, so that they hold together."
     return (
-        f"{meaning[kind]} The {count(groups + 1, 'interval')} are widened so that all hold "
-        "together 95% of the time, if the rows are independent."
+        f"{meaning[kind]} Intervals hold 95% of the time, if the rows are independent."
+        + widened * (groups > 1)
     )

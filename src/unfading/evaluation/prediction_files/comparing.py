@@ -25,6 +25,8 @@ from unfading.readers.tables.supervised import maybe_classes
 from unfading.result import FORMAT
 from unfading.streams.assembly import pruned, rows_by_group
 
+LARGE_FALL = 0.2
+
 
 class CompareSettings(Dialect):
     target: str | None = None
@@ -64,13 +66,23 @@ def compare(old: Any, new: Any, *, max_drop: float | None = None, **settings: An
         kind, outcomes, groups = "numbers", _errors(pair), list[Group]()
     else:
         kind, outcomes, groups = _label_scores(pair, chosen.hierarchy)
-    for spelled in dict.fromkeys(chosen.by):
+    listed = ([by] if pair.old.find(by) or pair.new.find(by) else by.split(",") for by in chosen.by)
+    for spelled in dict.fromkeys(by.strip() for each in listed for by in each):
         groups += _segments(pair, spelled)
     overall, found = changes(outcomes, groups)
     if unsure := sum(each["interval"] is None for each in (overall, *found)):
         pair.warnings.append(
             f"{unsure:,} of the {len(found) + 1:,} groups have too few rows for any fall to be "
             "established."
+        )
+    least = LARGE_FALL if max_drop is None else max_drop
+    if large := [
+        each for each in (overall, *found) if not each["worse"] and -each["change"] > least
+    ]:
+        named = (f"{each['value'] or 'all rows'} ({each['change']:+.3g})" for each in large)
+        pair.warnings.append(
+            f"These fell by more than {least:g}, but on too few rows for that to be established: "
+            f"{some_of(named)}."
         )
     falls = [-each["change"] for each in (overall, *found) if each["worse"]]
     refused = max_drop is not None and any(fall > max_drop for fall in falls)
@@ -87,11 +99,13 @@ def check_max_drop(max_drop: float | None) -> None:
 def _holds_numbers(pair: Pair, chosen: CompareSettings) -> bool:
     if chosen.hierarchy is not None and chosen.kind == "regression":
         raise InputError("A hierarchy needs a target of classes, not kind=regression.")
-    if chosen.kind or chosen.hierarchy is not None or pair.truth[1] == "gold":
+    if chosen.kind or chosen.hierarchy is not None:
         return chosen.kind == "regression"
     if any(table.type_of(column) != "number" for table, column in pair.columns):
         return False
     values = np.concatenate([table.values(column) for table, column in pair.columns])
+    if pair.truth[1] == "gold" and not np.nansum(values % 1):
+        return False
     if maybe_classes(values[:, None], ""):
         raise InputError(
             "The truth and the predictions are a few whole numbers. Add --kind classification, "
@@ -130,6 +144,9 @@ def _label_scores(pair: Pair, hierarchy: Any) -> tuple[str, Outcomes, list[Group
     pair.warnings += look_alikes(names, "The comparison")
     if strangers := [name for name, own in zip(names, truth.T, strict=True) if not own.any()]:
         pair.warnings.append(f"Predicted but never true, so always wrong: {some_of(strangers)}.")
+    for table, side in ((pair.old, old), (pair.new, new)):
+        if empty := int(np.array([not each for each in side.sets])[side.of_row].sum()):
+            pair.warnings.append(f"{table.sheets[0].name}: {empty:,} empty predictions score 0.")
     is_flat = [all(len(each) < 2 for each in side.sets) for side in (gold, old, new)]
     if is_flat[0] and not all(is_flat):
         pair.warnings.append(

@@ -43,22 +43,27 @@ def read_pair(
     warnings: list[str] = []
     named = {"the old predictions": old, "the new predictions": new}
     tables = [Table([read_sheet(source, dialect, name)], dialect) for name, source in named.items()]
-    tables = [_last_stage(table, warnings) for table in tables]
+    tables = [_last_stage(_with_our_numbers(table), warnings) for table in tables]
     predictions = [_find(table, pred, PREDICTIONS, "--pred") for table in tables]
     has_truth = [any(map(table.find, [target] if target else TRUTHS)) for table in tables]
     side = int(has_truth[1] and not has_truth[0])
     truth = _find(tables[side], target, TRUTHS, "--target")
     if truth == predictions[side]:
         raise InputError(f"'{truth}' holds the predictions, so it cannot be the truth too.")
-    id = id or ("id" if all(table.find("id") for table in tables) else None)
+    with_ids = [table.sheets[0].name for table in tables if table.find("id")]
+    if not id and len(with_ids) == 1:
+        warnings.append(f"Only {with_ids[0]} has a column id, so rows are paired by position.")
+    id = id or ("id" if len(with_ids) == 2 else None)
     if id:
-        tables = _by_id(tables, id, [truth, *predictions])
+        tables = _by_id(tables, id, [truth, *predictions], warnings)
     if tables[0].rows != tables[1].rows:
         raise InputError(
             f"The tables have {tables[0].rows:,} and {tables[1].rows:,} rows. They need the same "
             "rows: in one order, or with a column that --id names."
         )
-    inputs = [name for name in tables[0].names if not name.lower().startswith(("pred", "prob"))]
+    inputs = [
+        name for name in tables[0].names if not name.startswith(("prediction", "probability_"))
+    ]
     for name in {truth} | (set() if id else set(inputs) - set(predictions)):
         _check_agreement(tables, name, warnings, is_truth=name == truth)
     known = np.flatnonzero(tables[side].texts(truth, ("none",)).is_not_null())
@@ -88,16 +93,28 @@ def _taken(table: Table, rows: Array) -> Table:
     return Table([part], table.dialect, table.habits)
 
 
+def _with_our_numbers(table: Table) -> Table:
+    """`predict` writes decimal points, whatever the columns that it passes through have."""
+    sheet = table.sheets[0]
+    cells = sheet.texts_only("prediction")
+    if cells is None or not cells.str.contains(r"^-?\d+\.\d+(e[-+]?\d+)?$").all(ignore_nulls=False):
+        return table
+    if not cells.str.contains(r"\.\d{5}").any():  # 1.234 may be a class, or a thousand
+        return table
+    frame = sheet.frame.with_columns(cells.cast(pl.Float64))
+    return Table([replace(sheet, frame=frame)], table.dialect)
+
+
 def _last_stage(table: Table, warnings: list[str]) -> Table:
     """`--save-predictions` writes the predictions after every task."""
-    if not (table.find("stage") and table.find("task_id")):
+    if not ({"stage", "task_id"} <= set(table.names) and any(map(table.find, TRUTHS))):
         return table
     stages = table.values("stage")
     warnings.append(f"{table.sheets[0].name}: only its last stage, {stages.max():g}, is compared.")
     return _taken(table, np.flatnonzero(stages == stages.max()))
 
 
-def _by_id(tables: list[Table], id: str, scored: list[str]) -> list[Table]:
+def _by_id(tables: list[Table], id: str, scored: list[str], warnings: list[str]) -> list[Table]:
     """A row that is listed twice counts once, if it says the same both times."""
     lined, ids = [], []
     for table in tables:
@@ -114,6 +131,8 @@ def _by_id(tables: list[Table], id: str, scored: list[str]) -> list[Table]:
                 f"{table.where(twice[0], id)}: '{cells[twice[0]]}' came before. --id names a "
                 "column that tells the rows apart."
             )
+        if repeats := table.rows - len(rows):
+            warnings.append(f"{table.sheets[0].name}: {repeats:,} repeated rows count once each.")
         rows = rows[cells[rows].arg_sort()]
         lined.append(_taken(table, rows.to_numpy()))
         ids.append(set(cells))

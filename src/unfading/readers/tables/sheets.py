@@ -194,7 +194,7 @@ def _series(title: str, cells: Any) -> pl.Series:
             None if is_missing else cell
             for cell, is_missing in zip(cells, cells.isna(), strict=True)
         ]
-    cells = list(cells)
+    cells = [None if type(cell).__name__ in ("NAType", "NaTType") else cell for cell in cells]
     types = {type(cell) for cell in cells} - {type(None)}
     if types == {int, float} and all(abs(cell or 0) < 2**53 or cell != cell for cell in cells):
         return pl.Series(title, cells, pl.Float64)
