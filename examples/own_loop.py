@@ -12,7 +12,8 @@ import unfading
 
 torch.manual_seed(0)
 stream = unfading.streams.load("iirc-toy", seed=0)
-network = nn.Sequential(nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 20))
+spec = stream.spec()
+network = nn.Sequential(nn.Linear(spec.input_shape[0], 64), nn.ReLU(), nn.Linear(64, spec.classes))
 optimizer = torch.optim.Adam(network.parameters(), lr=0.01)
 
 
@@ -31,4 +32,5 @@ for lesson in bench.lessons():
             optimizer.step()
     print(f"pw-JS so far: {bench.test(predict)['score']:.3f}")
 result = bench.result()
+unfading.save_results([result], "results/own-loop")
 print(unfading.write_report([result], "results/own-loop"))

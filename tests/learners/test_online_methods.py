@@ -15,6 +15,8 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from helpers import small_classes, small_values
 from unfading import InputError, evaluate, learners
 from unfading.learners.gem import multipliers
+from unfading.training.feeds import make_feed
+from unfading.training.recipes import Recipe
 from unfading.training.reservoir import Draws, Reservoir
 from unfading.training.timetable import Timetable
 
@@ -282,6 +284,8 @@ def test_with_outputs_task_a_later_task_leaves_the_old_heads_alone():
         ("naive:draws=published", small_classes, "ten-part's recipe"),
         ("ewc:fisher=predicted", small_values, "needs loss=cross_entropy"),
         ("replay:balance=true", small_values, "needs epochs"),
+        ("mir:network=mlp-bn,replay_batch=1", small_classes, "needs two"),
+        ("gem:network=mlp-bn,keep=1,steps=1", small_values, "needs two"),
         ("lucir:outputs=all", small_classes, "outputs=seen"),
     ],
 )
@@ -305,3 +309,31 @@ def test_fecam_is_the_papers_distance_even_when_a_class_comes_back(inputs, lowes
         gaps = powered / np.linalg.norm(powered, axis=1)[:, None] - mean / np.linalg.norm(mean)
         expected.append(np.sum(gaps @ np.linalg.inv(correlation) * gaps, axis=1))
     np.testing.assert_allclose(-learner.scores(x), np.transpose(expected), rtol=1e-3)
+
+
+def test_frozen_weights_stay_as_they_are():
+    class Frozen(learners.GradientLearner):
+        def prepare(self, lesson):
+            super().prepare(lesson)
+            self.before = flat(self.model.body.requires_grad_(False).parameters())
+
+    evaluate(learner := Frozen(**SGD), small_classes())
+    assert torch.equal(learner.before, flat(learner.model.body.parameters()))
+
+
+def test_a_subclass_with_settings_of_its_own_gains_its_parents_later_ones():
+    class Mine(learners.LwF):
+        class Settings(learners.GradientLearner.Settings):
+            strength: float = 1.0
+
+    mine, ours = (evaluate(each(steps=3), small_values()) for each in (Mine, learners.LwF))
+    assert mine.matrix == ours.matrix and "warm_up" in Mine.Settings.later_defaults()
+
+
+def test_a_shift_moves_an_image_on_black():
+    image = np.full((5, 5), -0.5, np.float32)
+    image[2, 2] = 1
+    feed = make_feed(image.reshape(1, 25), Recipe(shift=1), torch.device("cpu"))
+    (moved,) = feed.batches(np.zeros(200, int), [200], np.random.default_rng(0))
+    assert set(moved.argmax(dim=1).tolist()) == {6, 7, 8, 11, 12, 13, 16, 17, 18}
+    assert moved.unique().tolist() == [-0.5, 1]

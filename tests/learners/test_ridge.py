@@ -200,3 +200,13 @@ def test_classes_get_calibrated_probabilities_and_a_rare_one_can_be_weighted():
 def test_the_next_period_on_drifting_data(data, table, target, task, least):
     stream = streams.load(data / f"tables/{table}.csv", target=target, task=task)
     assert evaluate(learners.Ridge(), stream).metrics["next"] >= least
+
+
+def test_it_leans_less_once_new_tasks_have_shown_that_the_line_is_worse():
+    rng, task = np.random.default_rng(0), np.arange(1200) // 300
+    x = np.c_[rng.normal(5 * task + 5, 2), rng.uniform(3, 8, 1200)]
+    y = 25 * np.sin(x[:, 0] / 4) - 6 * x[:, 1] + rng.normal(0, 3, 1200)
+    stream, learner = streams.from_arrays(x, y, task), learners.Ridge(features=400)
+    plain = evaluate(learners.Ridge(features=400, lean=False), stream).metrics["acc"]
+    assert evaluate(learner, stream).metrics["acc"] == approx(plain, abs=0.003)
+    assert learner.trials[-1, 0] < 0.5 * learner.trials[0, 0]

@@ -16,7 +16,7 @@ from unfading import Checkpoint, evaluate, learners, streams
 from unfading.learners.registry import METHODS
 
 SAMPLES = ROOT / "tests/formats/1"
-SMALL = {"ridge": "features=50", "ranpac": "features=8", "ncm": "", "lineage": ""}
+SMALL = {"ridge": "features=50,lean=false", "ranpac": "features=8", "ncm": "", "lineage": ""}
 
 
 def sample_run(method, on_progress):

@@ -41,6 +41,9 @@ def test_a_study_shows_published_figures_and_takes_another_method(cli):
     steps = {run.label: run.cost["steps"] for run in unfading.load_results("out").runs}
     assert list(steps.values()) == [6, 10, 6, 0]
     assert cli("report out").out == shown.out
+    paper = cli("table out --published --percent --format markdown").out.splitlines()
+    assert paper[0] == "| method | ACC | published |" and paper[3].endswith("| 900.00 ± 50.00 |")
+    assert "Stored already: 4" in cli("study s.toml --check --out out").out
     assert "no (ACC, LA)" in Path("out/report.html").read_text(encoding="utf-8")
 
 
@@ -80,6 +83,8 @@ def test_the_table_for_a_paper(cli):
     assert "| a | **0.600 ± 0.141** | **7** |" in unfading.table(
         first, ["acc", "stored_rows"], format="markdown"
     )
+    with pytest.raises(unfading.InputError, match="different settings"):
+        unfading.table([*first, *runs("s_1", "a", 0.1, method_settings={"steps": 1})])
     assert cli("table one --columns acc,bwt").is_refusal("Unknown column 'bwt'")
 
 

@@ -87,8 +87,20 @@ def test_rearranged_streams_hold_the_images_once(digits, name):
     assert (first.x != second.x).any() and stream.fingerprint != streams.load(
         name, 1, data=digits
     ).fingerprint
+    cut = stream.for_tuning()
+    assert not {*cut[0].train % 250} & {*cut[7].test % 250} and len(cut[7].test) == 40
     apart = streams.load(name, data=digits, tasks=3, scenario="class")
     assert apart.outputs == [10, 20, 30] and evaluate(learners.NCM(), apart).metrics["la"] > 0.9
+
+
+def test_a_saved_learner_keeps_a_setting_that_the_stream_would_change(digits):
+    stream, learner = streams.load("split-mnist", data=digits), learners.Replay(reservoir=False)
+    evaluate(learner, stream)
+    loaded = unfading.load_learner(unfading.save_learner(learner, "saved"))
+    assert (
+        not loaded.settings.reservoir
+        and (loaded.predict(stream.x) == learner.predict(stream.x)).all()
+    )
 
 
 def test_a_quarter_turn_is_anticlockwise_and_corners_are_black():

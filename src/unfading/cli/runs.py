@@ -148,17 +148,19 @@ def study(
     added = [MethodChoice.of(text) for text in method or ()]
     listed = None if seeds is None else parse_seeds(seeds)
     planned = read_study(file, data).amended(added, listed, rank)
+    folder = Path(out or Path("results", "study-" + file_name(Path(file).stem)))
     if check:
         plans, searches = check_study(planned, Runner(metrics=planned.metrics))
         trials = len(searches) * planned.trials * len(planned.tuning_seeds)
-        runs = len({job.key for plan in plans for job in plan})
+        keys = {job.key for plan in plans for job in plan}
+        runs, stored = len(keys), sum((folder / "runs" / f"{key}.json").is_file() for key in keys)
         print(
             json.dumps({"runs": runs, "tuning_runs": trials})
             if as_json
             else f"The study is valid: {count(runs, 'run')}, and {trials:,} for tuning."
+            + f" Stored already: {stored:,}." * bool(stored)
         )
         return
-    folder = Path(out or Path("results", "study-" + file_name(Path(file).stem)))
     results = _conduct(
         planned, folder, jobs=jobs, cluster=cluster, fresh=fresh, save_models=save_models, log=log
     )
@@ -235,6 +237,9 @@ def table(
         str, Option(metavar="A,B", help="Metrics or costs, such as acc,bwt.")
     ] = "acc",
     percent: Annotated[bool, Option("--percent", help="Give scores as percentages.")] = False,
+    published: Annotated[
+        bool, Option("--published", help="Put a study's published figures beside ours.")
+    ] = False,
     format: Annotated[str, Option(metavar="latex|markdown|csv", help="How to write it.")] = "latex",
     every_run: EveryRun = False,
 ) -> None:
@@ -244,7 +249,7 @@ def table(
 
     results = merge_results([load_results(path, every_run) for path in paths])
     keys = [key.strip() for key in columns.split(",")]
-    print(paper.table(results, keys, percent=percent, format=format), end="")
+    print(paper.table(results, keys, percent=percent, published=published, format=format), end="")
 
 
 def _column(part: str) -> Any:

@@ -25,8 +25,10 @@ class Settings(BaseModel):
         coerce_numbers_to_str=True,
         defer_build=True,
     )
-    # Settings that a release added later. Their default must mean what was done before.
+    # Settings that a release added later. Their default must mean what was done before,
+    # or else `formerly` has the value that does.
     added_later: ClassVar[tuple[str, ...]] = ()
+    formerly: ClassVar[dict[str, Any]] = {}
 
     @classmethod
     def checked(cls, values: Mapping[str, Any], owner: str) -> Self:
@@ -45,7 +47,7 @@ class Settings(BaseModel):
     @classmethod
     def later_defaults(cls) -> dict[str, Any]:
         later = (key for each in cls.__mro__ for key in vars(each).get("added_later", ()))
-        return {key: plain(cls.model_fields[key].default) for key in later}
+        return {key: plain(cls.model_fields[key].default) for key in later} | cls.formerly
 
 
 def _first_fault(error: ValidationError, values: Mapping[str, Any], owner: str) -> str:

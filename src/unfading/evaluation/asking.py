@@ -34,8 +34,9 @@ def answers(predict: Predict, x: Inputs, outputs: int, target: Target, name: str
         predicted = predicted[:, None]
     if predicted.shape != (len(x), outputs) or predicted.dtype.kind not in "biuf":
         raise LearnerError(
-            f"{name} gave {predicted.dtype} of shape {predicted.shape}; it must give numbers of "
-            f"shape {(len(x), outputs)}, with one column for each target or each class so far."
+            f"{name} gave {getattr(given, 'dtype', predicted.dtype)} of shape {predicted.shape}; "
+            f"it must give {'Booleans' if target == 'labels' else 'numbers'} of shape "
+            f"{(len(x), outputs)}, with one column for each target or each class so far."
         )
     if not np.isfinite(predicted).all():
         raise LearnerError(f"{name} diverged: its predictions are not finite.")

@@ -37,6 +37,7 @@ class GEM(MemoryLearner):
         if not stored or tasks is None:
             return self.amended(super().plan(lesson))
         sizes = np.unique(tasks, return_counts=True)[1].tolist()  # rows are stored in task order
+        model.check_batch(min(sizes))
         feed = make_feed(stored.x, model.recipe, model.device)
         inputs = list(feed.batches(np.arange(len(stored)), sizes, None))
         targets = torch.tensor(stored.y, dtype=torch.float32, device=model.device).split(sizes)

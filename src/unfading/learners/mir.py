@@ -34,7 +34,7 @@ class MIR(DrawingLearner):
 
     def check(self, spec: Spec) -> None:
         super().check(spec)
-        replayed = self.settings.replay_batch or self.settings.batch_size
+        replayed = self.replay_batch
         if not self.settings.reservoir:
             raise InputError(f"{self.name} needs its reservoir: give total, and not keep.")
         if (self.settings.candidates or replayed) < replayed:
@@ -43,7 +43,8 @@ class MIR(DrawingLearner):
             )
 
     def plan(self, lesson: Lesson) -> Plan:
-        model, wanted = self.model, self.settings.replay_batch or self.settings.batch_size
+        model, wanted = self.model, self.replay_batch
+        model.check_batch(wanted)
         lowest, is_known = self.notes("lowest loss", 2).T
         by_chance = (
             math.log(lesson.y.shape[1]) if self.settings.loss == "cross_entropy" else math.inf

@@ -30,7 +30,7 @@ class Pair:
 
 def pairs_of(section: Section, group: Group) -> dict[str, Pair]:
     figures = section.published.get(group.label, {})
-    return {metric: Pair(group, metric, *figure) for metric, figure in figures.items()}
+    return {metric: Pair(group, metric, *each) for metric, each in figures.items()}
 
 
 def published_table(section: Section, percent: bool = False) -> TextTable:

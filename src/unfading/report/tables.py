@@ -72,7 +72,8 @@ class TextTable:
         )
         layout = "l" * self.names + "r" * (len(self.header) - self.names)
         lines = [
-            r"% Needs \usepackage{booktabs}. $\pm$ is the standard deviation over seeds.",
+            r"% Needs \usepackage{booktabs}. $\pm$ is the standard deviation over runs."
+            + r" $\dagger$ marks an upper bound." * any("†" in row[0] for row in self.rows),
             rf"\begin{{tabular}}{{{layout}}}",
             r"\toprule",
             *self._latex_spans(),

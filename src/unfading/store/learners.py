@@ -53,17 +53,6 @@ def restored_learner(content: dict[str, Any], method: Any, device: str) -> Learn
     name, settings, seed = content["method"], content["settings"], content["seed"]
     if method is not None:
         learner = learner_from(method, seed)
-        if learner.name == name and learner.settings is not None:  # a default may have changed
-            kept = {
-                k: v
-                for k, v in settings.items()
-                if k in learner.Settings.model_fields and "::" not in str(v)
-            }
-            given = {
-                key: getattr(learner.settings, key) for key in learner.settings.model_fields_set
-            }
-            with suppress(InputError):  # the comparison below names the setting
-                learner.settings = learner.Settings.checked(kept | given, name)
     elif is_ours(name) and "::" not in str(settings):
         learner = method_class(name)(**settings)
     else:
@@ -71,11 +60,18 @@ def restored_learner(content: dict[str, Any], method: Any, device: str) -> Learn
             f"This model was made with your own code ({settings.get('network', name)}), which "
             "is never run on a file's say-so. Give the same -m, or method=, again."
         )
+    settings = learner.Settings.later_defaults() | settings
+    if learner.name == name and learner.settings is not None:  # a default may have changed
+        fields, chosen = learner.Settings.model_fields, learner.settings.model_fields_set
+        kept = {k: v for k, v in settings.items() if k in fields and "::" not in str(v)}
+        given = {key: getattr(learner.settings, key) for key in chosen}
+        with suppress(InputError):  # the comparison below names the setting
+            learner.settings = learner.Settings.checked(kept | given, name)
     with isolated(loads_scipy=False):
         seed_globals(seed, "start")
         start_afresh(learner, replace(Spec(**content["spec"]), device=device), seed)
         if method is not None:
-            _check_same(learner, name, learner.Settings.later_defaults() | settings)
+            _check_same(learner, name, settings)
         learner.restore(State(**content["learner"]))
     return learner
 

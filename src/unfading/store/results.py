@@ -60,7 +60,9 @@ def load_results(path: str | Path, every_run: bool = False) -> Results:
                 seeds.clear()
             seeds[run.seed] = run
     if not methods:
-        raise InputError(f"{path} holds no results.")
+        raise InputError(
+            f"{path} holds no results. From Python, unfading.save_results stores them."
+        )
     return Results([run for seeds in methods.values() for run in seeds.values()])
 
 

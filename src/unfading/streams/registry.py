@@ -21,7 +21,7 @@ from unfading.streams.benchmarks.mnist import (
 )
 from unfading.streams.benchmarks.split import (
     CifarSettings,
-    SplitSettings,
+    ClassSplitSettings,
     split_cifar100,
     split_tiny_imagenet,
 )
@@ -68,7 +68,7 @@ STREAMS |= {
 } | {
     "split-cifar100": Named(split_cifar100, CifarSettings, "Ten tasks of ten classes."),
     "split-tiny-imagenet": Named(
-        split_tiny_imagenet, SplitSettings, "Ten tasks of twenty classes."
+        split_tiny_imagenet, ClassSplitSettings, "Ten tasks of twenty classes."
     ),
 }
 

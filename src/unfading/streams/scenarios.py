@@ -31,6 +31,8 @@ def in_scenario(stream: Stream, scenario: Scenario | None) -> Stream:
         raise InputError(
             "scenario=domain needs tasks with the same classes, or with equally many of their own."
         )
+    if len(taught[0]) < 2:
+        raise InputError("scenario=domain needs two classes a task, or there would be just one.")
     places = np.array(taught).T
     names = tuple("/".join(stream.labels.classes[i] for i in place) for place in places)
     sets = np.column_stack([stream.labels.sets[:, place].any(axis=1) for place in places])

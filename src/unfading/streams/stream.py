@@ -166,13 +166,15 @@ class Stream:
         return replace(self, tasks=tuple(tasks), settings=self.settings | {"split": "validation"})
 
     def _cut_training_rows(self) -> list[Task]:
-        """Two tasks may share a row, which must then be held out of both."""
-        is_held, is_decided = np.zeros((2, len(self.y)), dtype=bool)
+        """Two tasks may share a row, or an image in two forms. It is then held out of both."""
+        originals = len(self.x.vectors if isinstance(self.x, Rearranged) else self.y)
+        is_held, is_decided = np.zeros((2, originals), dtype=bool)
         from_the_end = self.settings.get("holdout") == "last"
         for stage, task in enumerate(self.tasks):
-            rows = task.train[~is_decided[task.train]]
+            rows = task.train[~is_decided[task.train % originals]] % originals
             rng = generator(self.seed, "tuning rows", stage)
             is_held[rows], is_decided[rows] = hold_out(len(rows), 0.2, from_the_end, rng), True
+        is_held = np.resize(is_held, len(self.y))
         return [
             replace(
                 task, train=task.train[~is_held[task.train]], test=task.train[is_held[task.train]]

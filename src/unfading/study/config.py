@@ -212,7 +212,7 @@ def _experiment(part: _Experiment, top: _File, folder: Path, data: str | Path | 
             )
             stream_choices.append(StreamChoice(source, settings | paths, title))
     method_choices, spaces, published = [], {}, {}
-    recipe = {k: _code_beside(v, folder) for k, v in (top.recipe | part.recipe).items()}
+    recipe = {k: _code_beside(v, folder) for k, v in _overridden(top.recipe, part.recipe).items()}
     for method in (_entry(each, _MethodEntry, "a method") for each in methods):
         name, spelled = split_method(method.name)
         source = "+".join(_code_beside(part, folder) for part in method_parts(name))
@@ -237,10 +237,14 @@ def _with_recipe(method: MethodChoice, recipe: dict[str, Any]) -> MethodChoice:
     """The method's own settings win, and it keeps the name that they give it."""
     if not recipe or not isinstance(learner := method.build(), learners.GradientLearner):
         return method
-    if method.settings.keys() & {"steps", "epochs"}:
-        recipe = {key: value for key, value in recipe.items() if key not in ("steps", "epochs")}
     title = method.title or f"{learner.name}:{spell(method.settings)}".removesuffix(":")
-    return MethodChoice(method.source, recipe | method.settings, title)
+    return MethodChoice(method.source, _overridden(recipe, method.settings), title)
+
+
+def _overridden(recipe: dict[str, Any], by: dict[str, Any]) -> dict[str, Any]:
+    """Steps replace epochs, and epochs steps."""
+    lengths = {"steps", "epochs"} if by.keys() & {"steps", "epochs"} else set()
+    return {key: value for key, value in recipe.items() if key not in lengths} | by
 
 
 def _published(method: _MethodEntry, streams: int) -> Published:

@@ -47,7 +47,7 @@ class VectorFeed(Feed):
     def __init__(self, x: Array, recipe: Recipe, device: torch.device) -> None:
         super().__init__(x, recipe, device)
         self.values = torch.tensor(x, dtype=torch.float32, device=device)
-        self.shift = recipe.shift
+        self.shift, self.black = recipe.shift, float(x.min()) if recipe.shift and x.size else 0
         if is_image(x.shape[1:]):
             self.values = self.values.permute(0, 3, 1, 2)
 
@@ -59,8 +59,8 @@ class VectorFeed(Feed):
         side, reach = math.isqrt(self.values.shape[1]), 2 * self.shift + 1
         draws = torch.tensor(rng.integers(0, [reach, reach, 1], (len(rows), 3)), device=self.device)
         for batch, draw in zip(batches, draws.split(list(sizes)), strict=True):
-            images = self.values[batch].reshape(len(batch), side, side, 1)
-            yield crop_and_flip(images, draw, self.shift).flatten(1)
+            images = self.values[batch].reshape(len(batch), side, side, 1) - self.black
+            yield crop_and_flip(images, draw, self.shift).flatten(1) + self.black
 
 
 class PixelFeed(Feed):

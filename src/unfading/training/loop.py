@@ -29,6 +29,8 @@ def why_not_fused(model: Model, custom_step: bool) -> str | None:
     recipe, on_labels = model.recipe, model.target == "labels"
     if model.dense_layers() is None:
         return "it trains only the float32 MLP, with a linear head"
+    if not all(weight.requires_grad for weight in model.parameters()):
+        return "it cannot leave frozen weights alone"
     if on_labels and (recipe.loss != "cross_entropy" or recipe.outputs == "task"):
         return "on labels it has only loss=cross_entropy, with outputs=seen or all"
     if recipe.weight_decay or recipe.clip_value or recipe.clip_norm or recipe.shift:

@@ -97,7 +97,7 @@ class Model(nn.Module):
         }
         rows = torch.zeros(2, *self.input_shape)
         rows = rows.movedim(3, 1).contiguous() if is_image(self.input_shape) else rows
-        self.needs_two_rows, errors = False, []
+        self.needs_two_rows, errors = self.recipe.network == "mlp-bn", []
 
         def note(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
             self.needs_two_rows |= inputs[0][0, 0].numel() == 1
@@ -190,6 +190,13 @@ class Model(nn.Module):
             with computing_in(self.precision):
                 chunks += [compute(inputs) for inputs in feed.in_order(size)]
         return torch.cat(chunks).cpu()
+
+    def check_batch(self, rows: int) -> None:
+        if self.needs_two_rows and rows < 2:
+            raise InputError(
+                "A batch has one row, and this network's batch normalisation needs two. Raise "
+                "batch_size, or the rows of the task, the store or a replay batch."
+            )
 
     def weights(self) -> dict[str, Tensor]:
         """A copy, never an alias of the live weights."""

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from unfading.contract import Array
 from unfading.core.hashing import generator
-from unfading.errors import InputError
 from unfading.runtime.isolation import seed_globals
 from unfading.training.feeds import make_feed
 from unfading.training.model import Model
@@ -58,12 +57,7 @@ class TorchTrainer:
 
     def run(self, this: Round, stops: Collection[int], look: Callable[[int], None]) -> Array:
         aside_sizes = [len(rows) for rows in this.drawn.rows if len(rows)] if this.drawn else []
-        smallest = min(*this.sizes, *aside_sizes, self.aside.size if self.aside else 2)
-        if self.model.needs_two_rows and smallest < 2:
-            raise InputError(
-                f"In task {self.session.task} a batch has one row, and this network's batch "
-                "normalisation needs two. Raise batch_size, or the rows of the task or the store."
-            )
+        self.model.check_batch(min(*this.sizes, *aside_sizes, self.aside.size if self.aside else 2))
         position = self.session.task, self.session.round
         seed_globals(self.seed, "dropout", *position)
         rng = generator(self.seed, "augmentation", *position)

@@ -42,6 +42,25 @@ def merge_methods(learner: Any, methods: list[Any]) -> None:
         setattr(learner, name, merged[name])
 
 
+def keep_later_settings(learner: Any, methods: list[Any]) -> None:
+    """A subclass whose Settings do not inherit could not foresee those that its parent gained."""
+    own: Any = vars(learner).get("Settings")
+    fields: dict[str, Any] = {
+        name: (field.annotation, field)
+        for method in methods
+        for name, field in method.Settings.model_fields.items()
+        if own and name in method.Settings.later_defaults() and name not in own.model_fields
+    }
+    if fields:
+        learner.Settings = create_model(
+            "Settings", __base__=own, __module__=learner.__module__, **fields
+        )
+        learner.Settings.__qualname__, learner.Settings.added_later = (
+            own.__qualname__,
+            tuple(fields),
+        )
+
+
 def _conflict(methods: list[Any]) -> str | None:
     for a, b in combinations(methods, 2):
         reasons = [

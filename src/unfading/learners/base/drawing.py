@@ -47,9 +47,13 @@ class DrawingLearner(MemoryLearner):
     def draws_apart(self) -> bool:
         return bool(self.reservoir or self.settings.replay_batch)
 
+    @property
+    def replay_batch(self) -> int:
+        return int(self.settings.replay_batch or self.settings.batch_size)
+
     def drawn(self, lesson: Lesson, **how: Any) -> dict[str, Any]:
         """The fields of a plan whose every step draws `replay_batch` stored rows."""
-        how.setdefault("size", self.settings.replay_batch or self.settings.batch_size)
+        how.setdefault("size", self.replay_batch)
         return {
             "replayed": self.memory.rows(lesson),
             "draws": Draws(reservoir=self.reservoir, **how),

@@ -16,7 +16,7 @@ from unfading.contract import Array, Learner, Lesson, LessonSize, Spec
 from unfading.core.hashing import generator
 from unfading.core.inputs import Inputs
 from unfading.errors import InputError
-from unfading.learners.base.combining import merge_methods
+from unfading.learners.base.combining import keep_later_settings, merge_methods
 from unfading.learners.base.mnist_settings import mnist_settings
 from unfading.metrics.scores import row_scores
 from unfading.runtime.devices import computing_in
@@ -59,13 +59,18 @@ class GradientLearner(Learner):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         methods = [base for base in cls.__bases__ if issubclass(base, GradientLearner)]
+        keep_later_settings(cls, methods)
         if len(methods) > 1:
             merge_methods(cls, methods)
 
     def defaults(self, spec: Spec) -> dict[str, Any]:
         family = spec.recipe.removesuffix("-classes")
         defaults = RECIPES[spec.recipe] | self.recipes.get("*", {}) | self.recipes.get(family, {})
-        names = [vars(each).get("name", "") for each in type(self).__mro__]
+        names = [
+            vars(c).get("name", "")
+            for c in type(self).__mro__
+            if c.__module__.startswith("unfading.")
+        ]
         defaults |= mnist_settings(spec.recipe, names, getattr(self.settings, "total", None))
         if self.settings.has_own_network:  # it gets the rows as they are, unless it asks
             defaults["standardize"] = False
@@ -109,7 +114,11 @@ class GradientLearner(Learner):
         is_idle = {
             "hidden": chosen.network not in ("mlp", "mlp-bn"),
             "init": chosen.network != "mlp"
-            and (chosen.head == "cosine" or self.spec.kind == "numbers"),
+            and (
+                chosen.has_own_network
+                if self.spec.kind == "numbers"
+                else chosen.head == "cosine" or chosen.network == "mlp-bn"
+            ),
             "decay": not getattr(chosen, "online", True),
             "temperature": chosen.loss != "cross_entropy",
             "momentum": chosen.optimizer != "sgd",

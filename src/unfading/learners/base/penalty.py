@@ -46,7 +46,7 @@ class PenaltyLearner(GradientLearner):
             return
         strength = self.settings.strength
         weight = {name: strength * value for name, value in self.importance(lesson).items()}
-        if getattr(self.settings, "online", False):  # a subclass may have settings of its own
+        if self.settings.online:
             self.penalty.move(dict(self.model.trainable()), self.settings.decay)
         self.penalty.add(weight, dict(self.model.trainable()))
 

@@ -1,7 +1,7 @@
 """Bayesian ridge regression on random features, kept as sufficient statistics."""
 
 import math
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, PositiveFloat
@@ -23,6 +23,9 @@ if TYPE_CHECKING:  # SciPy is slow to import, and predicting needs none of it
 MOST_ROUNDS, DRAWS = 5, 32
 # Real rows are not independent, so the posterior is surer than it should be, by about this factor.
 OVERCONFIDENCE, LINEAR_RIDGE = 5.0, 10.0
+# A line can be far off too, so leaning goes at most so many of the posterior's deviations. It is
+# unlimited until a limit has had a tenth less error: the drift that it guards against is rare.
+REACHES, HANDICAPS = np.array([1e9, 3.0, 1.0]), np.array([[0.9], [1], [1]])
 FAR, RARE = 30.0, 0.1
 PREDICTED_AT_ONCE = 256
 
@@ -40,6 +43,7 @@ class Ridge(Learner):
 
     class Settings(base.Settings):
         added_later: ClassVar[tuple[str, ...]] = ("lean", "half_life", "class_weights")
+        formerly: ClassVar[dict[str, Any]] = {"lean": False}
 
         features: Annotated[int, Field(ge=50, le=40_000)] = 2800
         lean: bool = True
@@ -52,9 +56,9 @@ class Ridge(Learner):
 
     @staticmethod
     def upgrade(saved: Saved) -> None:
-        """A model from before leaning goes on without it."""
-        saved |= {"leans": False, "untuned_rows": 0.0, "linear": np.zeros((0, 0))}
+        saved |= {"untuned_rows": 0.0, "linear": np.zeros((0, 0))}
         saved |= {"draws": np.zeros((0, 0, DRAWS), np.float32), "doubts": np.zeros((2, 0))}
+        saved["trials"] = np.zeros((len(REACHES), len(saved["noise"])))
 
     def check(self, spec: Spec) -> None:
         if spec.kind == "labels":
@@ -73,10 +77,11 @@ class Ridge(Learner):
         self.variances, self.noise = np.full((fits, size), np.nan), np.ones(fits)
         self.y_centre, self.y_scale = np.zeros(fits), np.ones(fits)
         self.y_squares = np.zeros(spec.outputs)
-        self.leans, self.linear = self.settings.lean, np.zeros((0, 0))
+        self.linear = np.zeros((0, 0))
         self.draws = np.zeros((0, 0, DRAWS), np.float32)  # from each fit's posterior, less its mean
         # For each fit, the usual leverage of a new row, and that at which it leans halfway.
         self.doubts = np.zeros((2, 0))
+        self.trials = np.zeros((len(REACHES), fits))  # each reach's errors on tasks as they came
         self.rows = self.untuned_rows = 0.0
         self.steps = self.stored_rows = 0
 
@@ -87,6 +92,7 @@ class Ridge(Learner):
         elif not self.rows:
             self.y_centre, self.y_scale = centre_and_scale(y)
         y, known_groups = (y - self.y_centre) / self.y_scale, self.bank.group_count
+        self._try_reaches(x, y)
         self.bank.extend(x, y)
         if self.bank.is_overfull:
             self.warn(
@@ -148,13 +154,30 @@ class Ridge(Learner):
         return {"device": "cpu", "trainer": "exact"}
 
     def _means(self, x: Inputs) -> Array:
-        def leaning(rows: Array) -> Array:
-            full, linear, leverage = self._fitted(rows)
-            if not (self.leans and len(self.draws)):
-                return full
-            return np.asarray(linear + (full - linear) / (1 + leverage / self.doubts[1]))
+        reaches = REACHES[(self.trials * HANDICAPS).argmin(axis=0)]
+        return in_chunks(
+            lambda rows: self._leaning(self._fitted(rows), reaches), x, PREDICTED_AT_ONCE
+        )
 
-        return in_chunks(leaning, x, PREDICTED_AT_ONCE)
+    def _leaning(self, fitted: tuple[Array, Array, Array], reaches: Array) -> Array:
+        full, linear, leverage = fitted
+        if not (self.settings.lean and len(self.draws)):
+            return full
+        move = (linear - full) * leverage / (leverage + self.doubts[1])
+        most = reaches * np.sqrt(self.noise * leverage)
+        return np.asarray(full + move.clip(-most, most))
+
+    def _try_reaches(self, x: Array, y: Array) -> None:
+        """Rows that it has not learned yet show how far leaning helps on this data."""
+        known = y[:, : len(self.weights)]
+        rows = np.flatnonzero(known.any(axis=1) | (not self.spec.single_label))
+        rows = rows[:: len(rows) // CHUNK_ROWS + 1]
+        if not (len(rows) and len(self.draws)):
+            return
+        fitted = self._fitted(x[rows])
+        for trial, reach in zip(self.trials, REACHES, strict=True):
+            errors = np.mean((self._leaning(fitted, reach) - known[rows]) ** 2, axis=0)
+            trial += errors.sum() if self.spec.single_label else errors
 
     def _fitted(self, x: Array) -> tuple[Array, Array, Array]:
         """The whole model's prediction, the straight line's, and φᵀA⁻¹φ as the draws show it."""

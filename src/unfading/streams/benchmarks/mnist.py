@@ -16,7 +16,7 @@ from unfading.errors import InputError
 from unfading.metrics.kinds import CLASS
 from unfading.readers.images.folders import ImageSet
 from unfading.readers.images.mnist import FASHION, MNIST, read_mnist
-from unfading.streams.benchmarks.split import ClassicSettings, SplitSettings, split
+from unfading.streams.benchmarks.split import ClassicSettings, ClassSplitSettings, split
 from unfading.streams.image_inputs import image_inputs
 from unfading.streams.scenarios import Scenario
 from unfading.streams.stream import Labels, Stream, Task
@@ -29,7 +29,7 @@ class PixelSettings(ClassicSettings):
     normalize: tuple[float, PositiveFloat] = (0.0, 1.0)  # a mean and a deviation
 
 
-class SplitMnistSettings(PixelSettings, SplitSettings):
+class SplitMnistSettings(PixelSettings, ClassSplitSettings):
     tasks: PositiveInt = 5
 
 

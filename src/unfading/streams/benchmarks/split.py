@@ -39,7 +39,7 @@ class ClassicSettings(Settings):
         return np.sort(generator(seed, "rows", task).choice(rows, self.train_rows, replace=False))
 
 
-class SplitSettings(ImageSettings, ClassicSettings):
+class ClassSplitSettings(ImageSettings, ClassicSettings):
     tasks: PositiveInt = 10
     first_classes: PositiveInt | None = None
     order: Order = "natural"
@@ -47,6 +47,7 @@ class SplitSettings(ImageSettings, ClassicSettings):
     def classes_by_task(self, classes: list[str], seed: int) -> list[list[str]]:
         count, first = len(classes), self.first_classes or len(classes) // self.tasks
         later, left_over = divmod(count - first, max(self.tasks - 1, 1))
+        left_over += 0 if self.first_classes else count % self.tasks
         if left_over or first < 1 or later < 0 or bool(later) != (self.tasks > 1):
             raise InputError(
                 f"{count} classes do not split evenly with tasks={self.tasks}"
@@ -67,7 +68,7 @@ class SplitSettings(ImageSettings, ClassicSettings):
         return drawn if self.order == "drawn" else np.arange(count)
 
 
-class CifarSettings(SplitSettings):
+class CifarSettings(ClassSplitSettings):
     order: Order = 1993
 
 
@@ -80,7 +81,7 @@ def split_cifar100(seed: int = 0, **settings: Any) -> Stream:
 
 
 def split_tiny_imagenet(seed: int = 0, **settings: Any) -> Stream:
-    chosen = SplitSettings.checked(settings, "split-tiny-imagenet")
+    chosen = ClassSplitSettings.checked(settings, "split-tiny-imagenet")
     images = read_tiny_imagenet(chosen.data)
     return split("split-tiny-imagenet", images, chosen, seed, image_inputs(images, chosen, 64))
 
@@ -88,7 +89,7 @@ def split_tiny_imagenet(seed: int = 0, **settings: Any) -> Stream:
 def split(
     name: str,
     images: ImageSet,
-    chosen: SplitSettings,
+    chosen: ClassSplitSettings,
     seed: int,
     inputs: tuple[Inputs, str],
     recipe: str = "images-softmax",
