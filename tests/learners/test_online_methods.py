@@ -2,6 +2,7 @@
 
 import copy
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -337,3 +338,14 @@ def test_a_shift_moves_an_image_on_black():
     (moved,) = feed.batches(np.zeros(200, int), [200], np.random.default_rng(0))
     assert set(moved.argmax(dim=1).tolist()) == {6, 7, 8, 11, 12, 13, 16, 17, 18}
     assert moved.unique().tolist() == [-0.5, 1]
+
+
+def test_skipping_the_inputs_that_are_zero_changes_nothing():
+    stream = small_classes()
+    stream = replace(stream, x=stream.x * (stream.x > 0.5))
+    fused, plain = (learners.Naive(**SGD, trainer=trainer) for trainer in ("fused", "torch"))
+    assert (
+        evaluate(fused, stream).curve == evaluate(plain, stream).curve
+        and (stream.x != 0).mean() < 0.3
+    )
+    torch.testing.assert_close(weights_of(fused), weights_of(plain), atol=2e-5, rtol=0)

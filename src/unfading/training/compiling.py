@@ -38,4 +38,4 @@ def load_kernel() -> None:
             cache_folder().mkdir(parents=True, exist_ok=True)
             stack.enter_context(FileLock(cache_folder("kernel.lock")))
         stack.enter_context(event.install_listener("numba:run_pass", _Notice()))
-        train_round(*data, index - 1, index, np.ones(1), 0, False, True, 0.0, False, False)
+        train_round(*data, index - 1, index, np.ones(1), 0, False, True, 0.0, False, False, False)

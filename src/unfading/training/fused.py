@@ -34,7 +34,17 @@ class FusedTrainer:
         if not self.is_adam:
             self.moments = {"momentum_buffer": FIRST_MOMENT} if recipe.momentum else {}
         penalized, softmax = bool(plan.penalty and plan.penalty.weight), model.target == "labels"
-        self.options = softmax, self.is_adam, recipe.momentum, penalized, plan.path_integral
+        is_plain = not (self.moments or penalized or plan.path_integral)
+        sample = self.x[:: len(self.x) // 256 + 1]
+        is_sparse = is_plain and recipe.batch_size <= 32 and bool(np.mean(sample != 0) < 1 / 3)
+        self.options = (
+            softmax,
+            self.is_adam,
+            recipe.momentum,
+            penalized,
+            plan.path_integral,
+            is_sparse,
+        )
         self.state = np.zeros((6, (self.widths[:-1] + 1) @ self.widths[1:]), np.float32)
         self._load(WEIGHTS, self.weights)
         for key, row in self.moments.items():

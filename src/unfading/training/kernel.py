@@ -156,6 +156,38 @@ def _descend(weights: Array, gradient: Array, rate: float) -> None:
 
 
 @compiled
+def _nonzero(row: Array, places: Array) -> Array:
+    found = 0
+    for j in range(len(row)):
+        places[found] = j
+        found += row[j] != ZERO
+    return places[:found]
+
+
+@compiled
+def _sparse_product(inputs: Array, matrix: Array, outputs: Array, places: Array) -> None:
+    outputs[:] = 0
+    for i in range(len(inputs)):
+        out = outputs[i]
+        for j in _nonzero(inputs[i], places):
+            value, row = inputs[i, j], matrix[j]
+            for k in range(len(out)):
+                out[k] += value * row[k]
+
+
+@compiled
+def _sparse_descent(
+    inputs: Array, errors: Array, matrix: Array, rate: float, places: Array
+) -> None:
+    for i in range(len(inputs)):
+        error = errors[i]
+        for j in _nonzero(inputs[i], places):
+            value, row = np.float32(rate) * inputs[i, j], matrix[j]
+            for k in range(len(row)):
+                row[k] -= value * error[k]
+
+
+@compiled
 def train_round(
     state: Array,
     widths: Array,
@@ -170,10 +202,11 @@ def train_round(
     momentum: float,
     penalized: bool,
     follows_path: bool,
+    is_sparse: bool,
 ) -> Array:
     """The rows of `state` are weights, the optimiser's moments, penalty weight, anchor and path.
 
-    Returns each step's loss.
+    `is_sparse` skips the inputs that are 0, which only plain SGD allows. Returns each step's loss.
     """
     count, layers = state.shape[1], len(widths) - 1
     weights, first, second = _aligned(count), _aligned(count), _aligned(count)
@@ -188,6 +221,8 @@ def train_round(
             starts[k] = starts[k - 1] + (widths[k - 1] + 1) * widths[k]
     activations, errors = _aligned(blocks[-1]), _aligned(blocks[-1])
 
+    places = np.zeros(widths[0] + 1, np.int64)
+    dense_from = widths[0] * widths[1] if is_sparse else 0
     used, losses = 0, np.zeros(len(sizes))
     for step in range(len(sizes)):
         size = sizes[step]
@@ -201,7 +236,10 @@ def train_round(
         for k in range(layers):
             matrix, bias = _layer(weights, starts[k], widths[k], widths[k + 1])
             above = _block(activations, blocks[k + 1], size, widths[k + 1])
-            np.dot(below, matrix, above)
+            if is_sparse and not k:
+                _sparse_product(below, matrix, above, places)
+            else:
+                np.dot(below, matrix, above)
             if k < layers - 1:
                 _add_bias_and_rectify(above, bias)
             elif softmax:
@@ -213,10 +251,13 @@ def train_round(
         error = below
         for k in range(layers - 1, -1, -1):
             below = _block(activations, blocks[k], size, widths[k])
-            np.dot(below.T, error, _layer(gradient, starts[k], widths[k], widths[k + 1])[0])
+            matrix = _layer(weights, starts[k], widths[k], widths[k + 1])[0]
+            if is_sparse and not k:
+                _sparse_descent(below, error, matrix, rates[step], places)
+            else:
+                np.dot(below.T, error, _layer(gradient, starts[k], widths[k], widths[k + 1])[0])
             if k:
                 passed = _block(errors, blocks[k], size, widths[k])
-                matrix = _layer(weights, starts[k], widths[k], widths[k + 1])[0]
                 _pass_back(error, matrix, moves, passed)
                 _mask_and_sum(passed, below, gradient[starts[k] - widths[k] : starts[k]])
                 error = passed
@@ -229,7 +270,7 @@ def train_round(
         elif momentum or follows_path:
             _sgd(weights, gradient, first, moves, rates[step], momentum)
         else:
-            _descend(weights, gradient, rates[step])
+            _descend(weights[dense_from:], gradient[dense_from:], rates[step])
         if follows_path:
             for i in range(count):
                 path[i] += gradient[i] * moves[i]

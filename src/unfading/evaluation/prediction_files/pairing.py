@@ -144,7 +144,10 @@ def _by_id(tables: list[Table], id: str, scored: list[str], warnings: list[str])
 def _check_agreement(tables: list[Table], column: str, warnings: list[str], is_truth: bool) -> None:
     if not all(table.find(column) for table in tables):
         return
-    if any(table.sheets[0].frame[table.require(column)].dtype.is_nested() for table in tables):
+    old, new = (table.sheets[0].frame[table.require(column)] for table in tables)
+    if old.dtype == new.dtype and old.equals(new):
+        return
+    if old.dtype.is_nested() or new.dtype.is_nested():
         differs = np.not_equal(*(_spelled(table, column) for table in tables))
     else:
         differs = tables[0].texts(column).ne_missing(tables[1].texts(column)).to_numpy()

@@ -248,7 +248,7 @@ class Ridge(Learner):
         if not self.weights[self._targets(fit)].any():
             self.noise[fit] = 0.1 * equations.spread
         for _ in range(rounds):
-            posterior = Posterior(equations, self._ridge(fit))
+            posterior = Posterior(equations, self._ridge(fit), tolerance=1e-2)
             variances[:], self.noise[fit] = improved(posterior, groups, rng)
         posterior = Posterior(equations, self._ridge(fit))
         self.weights[self._targets(fit), : len(gram)] = posterior.weights.T

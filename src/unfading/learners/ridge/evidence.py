@@ -12,7 +12,7 @@ from unfading.errors import LearnerError
 FIRST_VARIANCE, LEAST_VARIANCE, LEAST_NOISE = 0.05, 1e-5, 1e-7
 SHRINK = 0.1
 PROBES, FEW_FEATURES = 64, 400
-MOST_REFINEMENTS, SETTLED = 6, 1e-7
+MOST_REFINEMENTS = 6
 
 
 @dataclass(eq=False)
@@ -49,10 +49,14 @@ class Posterior:
     Factoring takes half the time in float32. The weights are then refined in float64.
     """
 
-    def __init__(self, equations: Equations, ridge: Array) -> None:
+    def __init__(self, equations: Equations, ridge: Array, tolerance: float = 1e-6) -> None:
         # The second term outweighs rounding, however large or collinear the features are.
         self.equations, self.ridge = equations, ridge + 1e-12 * equations.gram.diagonal()
-        if equations.rough is not None and self._factored(equations.rough) and self._refined():
+        if (
+            equations.rough is not None
+            and self._factored(equations.rough)
+            and self._refined(tolerance)
+        ):
             return
         equations.rough = None
         if not self._factored(equations.gram):
@@ -66,12 +70,12 @@ class Posterior:
         self.factor, failed = factorise(system, overwrite_a=True, clean=False)
         return not failed
 
-    def _refined(self) -> bool:
+    def _refined(self, tolerance: float) -> bool:
         moments, self.weights = self.equations.moments, self.solve(self.equations.moments)
         for _ in range(MOST_REFINEMENTS):
             left = moments - self.equations.times(self.weights) - self.ridge[:, None] * self.weights
             self.weights += (step := self.solve(left))
-            if np.abs(step).max() <= SETTLED * np.abs(self.weights).max():
+            if np.abs(step).max() <= tolerance * np.abs(self.weights).max():
                 return True
         return False
 
@@ -87,9 +91,10 @@ class Posterior:
     def determined(self, rng: np.random.Generator) -> Array:
         """How far the rows fix each weight, from 0 to 1. Of many, only sums are accurate."""
         count, root = len(self.ridge), np.sqrt(self.ridge)[:, None]
-        probes = np.eye(count)
         if count > FEW_FEATURES:  # Hutchinson's estimate spares inverting the factor
             probes = rng.choice([-1.0, 1.0], (count, PROBES)) / PROBES**0.5
+        else:
+            probes = np.eye(count)
         return np.asarray(1 - np.sum(root * probes * self.solve(root * probes), axis=1))
 
 
