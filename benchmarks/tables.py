@@ -28,7 +28,7 @@ print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru
 def read(path: Path) -> list[np.ndarray]:
     """From bytes to checked numbers, with the dialect and each column's kind worked out."""
     table = Table([read_sheet(path, Dialect())], Dialect())
-    return [table.values(name, table.kind(name)) for name in table.names]
+    return [table.values(name, table.type_of(name)) for name in table.names]
 
 
 with tempfile.TemporaryDirectory() as scratch:
