@@ -86,20 +86,22 @@ class Boosting(Learner):
         logits[:, self.fitted_outputs] = np.pad(sums, ((0, 0), (len(self.fitted_outputs) < 3, 0)))
         return logits
 
-    def _options(self) -> dict[str, Any]:
+    def _options(self, rows: int) -> dict[str, Any]:
         chosen = self.settings
         sizes = {"max_iter": chosen.trees, "max_leaf_nodes": chosen.leaves}
+        # With scikit-learn's 20 rows a leaf, a small task could not be split at all.
+        sizes["min_samples_leaf"] = min(20, max(1, rows // 4))
         return sizes | {"learning_rate": chosen.lr, "random_state": self.seed}
 
     def _regressors(self, x: Array, y: Array) -> list[Any]:
         from sklearn.ensemble import HistGradientBoostingRegressor
 
-        return [HistGradientBoostingRegressor(**self._options()).fit(x, each) for each in y.T]
+        return [HistGradientBoostingRegressor(**self._options(len(y))).fit(x, each) for each in y.T]
 
     def _classifiers(self, x: Array, y: Array) -> list[Any]:
         from sklearn.ensemble import HistGradientBoostingClassifier
 
-        counts, options = np.unique(y, return_counts=True)[1], self._options()
+        counts, options = np.unique(y, return_counts=True)[1], self._options(len(y))
         if counts.min() < 2 or len(y) < 10 * len(counts):  # it could not hold out some of each
             options["early_stopping"] = False
         if self.settings.class_weights == "balanced":
