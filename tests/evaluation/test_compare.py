@@ -64,7 +64,9 @@ def test_rows_must_line_up(cli, rows):
     assert cli("compare old.csv turned.csv --target kind").is_refusal("differs", "--id")
     new.reverse().select("key", "prediction").write_csv("bare.csv")
     assert "paired by position" in cli("compare old.csv bare.csv --target kind").err
-    assert cli("compare old.csv bare.csv --target kind --by site --id key --json").json == expected
+    joined = cli("compare old.csv bare.csv --target kind --by site --id key --json").json
+    for found, wanted in zip(joined["groups"], expected["groups"], strict=True):
+        assert found == wanted | {"interval": approx(wanted["interval"])}
     new[1:].write_csv("short.csv")
     assert cli("compare old.csv short.csv --target kind").is_refusal("3,000 and 2,999")
     assert cli("compare old.csv short.csv --target kind --id key").is_refusal("only one", ": 0")

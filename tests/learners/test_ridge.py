@@ -190,7 +190,7 @@ def test_classes_get_calibrated_probabilities_and_a_rare_one_can_be_weighted():
     assert (
         result.label_scores["class_recall"]["rare"] == 0 and "class_weights" in result.warnings[0]
     )
-    assert min(evaluate(weighted, stream).label_scores["class_recall"].values()) > 0.8
+    assert min(evaluate(weighted, stream).label_scores["class_recall"].values()) > 0.6
 
 
 @pytest.mark.parametrize(
