@@ -95,7 +95,7 @@ def _score_axis(axes: Axes, which: str, title: str) -> None:
     if low < -3:
         getattr(axes, f"set_{which}scale")("symlog", linthresh=1, linscale=1.5)
         getattr(axes, f"set_{which}lim")(1.3 * low, max(1.1, high))
-        title += " (logarithmic below −1)"
+        title += "\n(logarithmic below −1)"
         if low > -100:
             axis.set_major_locator(FixedLocator([-100, -10, -3, -1, 0, 0.5, 1]))
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}".replace("-", "−")))
