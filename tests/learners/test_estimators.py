@@ -116,3 +116,21 @@ def test_a_wrapper_of_one_target_and_an_estimator_without_a_mixin_still_run():
     stream = streams.from_arrays(X, X[:, :2], np.arange(180) % 2)
     for estimator in (Plain(), RANSACRegressor(SVR(kernel="linear"), min_samples=50)):
         assert evaluate(estimator, stream).metrics["acc"] > 0.9
+
+
+def test_a_model_goes_on_when_scikit_learn_adds_a_parameter():
+    def later(**given):
+        def init(self, alpha=0.0001, added=0):
+            SGDRegressor.__init__(self, alpha=alpha)
+            self.added = added
+
+        return type("SGDRegressor", (SGDRegressor,), {"__init__": init})(**given)
+
+    first, second = ({"x": (x := np.linspace(i, i + 1, 50)), "y": np.sin(x)} for i in (0, 1))
+    unfading.learn("model", first, SGDRegressor(), target="y")
+    for changed, named in ((later(alpha=0.5), "alpha=0.0001"), (later(added=1), "added=null")):
+        with pytest.raises(InputError, match=f"made with {named}, which"):
+            unfading.learn("model", second, changed)
+    assert unfading.load_model("model", method=later()).predict({"x": [0.5]}) == approx(
+        unfading.load_model("model", method=SGDRegressor()).predict({"x": [0.5]})
+    )

@@ -10,7 +10,7 @@ from unfading.contract import Learner, Spec, all_settings, naming_settings, star
 from unfading.core.settings import spell
 from unfading.core.state import State, pack, unpack
 from unfading.errors import InputError
-from unfading.learners.estimator import as_learner
+from unfading.learners.estimator import Estimator, as_learner
 from unfading.learners.registry import is_ours, make_seeded, method_class
 from unfading.runtime.files import writable_folder
 from unfading.runtime.isolation import isolated, seed_globals
@@ -85,7 +85,11 @@ def learner_from(method: Any, seed: int) -> Learner:
 def _check_same(learner: Learner, name: str, stored: dict[str, Any]) -> None:
     if learner.name != name:
         raise InputError(f"This model learns by {name}, not {learner.name}. Start another model.")
-    for key, value in all_settings(learner).items():
+    settings = all_settings(learner)
+    if isinstance(learner, Estimator):  # one by one: scikit-learn adds and drops parameters
+        stored = dict.fromkeys(learner.given) | stored | stored["parameters"]
+        settings |= settings.pop("parameters")
+    for key, value in settings.items():
         is_code = "::" in str(value) and "::" in str(stored.get(key))  # a file may have moved
         if key in stored and stored[key] != value and not is_code:
             raise InputError(
