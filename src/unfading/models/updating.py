@@ -170,6 +170,7 @@ def _update(
     identity, old_answers = fingerprint(sorted(hashes)), [answers_on(saved, b) for b in earlier]
     twin = next((b["name"] for b in earlier if b["fingerprint"] == identity), None)
     before = [score_of(answers, with_interval=bool(twin)) for answers in old_answers]
+    unchanged = [_table_row(b, score, score) for b, score in zip(earlier, before, strict=True)]
     kind, warnings = KINDS[saved.learner.spec.kind], list(batch.warnings)
 
     def outcome(status: str, message: str, table: list[Row], *more: Any) -> Update:
@@ -178,20 +179,18 @@ def _update(
         return Update(status, *about, table, message, said, kind.name, *more)
 
     if twin:
-        table = [_table_row(b, score, score) for b, score in zip(earlier, before, strict=True)]
         return outcome(
             "unchanged",
             f"These rows were learned before, as {twin}. The model is unchanged.",
-            table,
+            unchanged,
         )
     scores, arrival = [each["score"] for each in before], on_arrival(saved, batch)
     warnings += _overlaps(saved, set(hashes)) + _unguarded(earlier, scores, max_drop)
     unusual = arrival_warnings(name, arrival, earlier, scores)
     warnings += _new_classes(saved, batch)
     if unusual and refuse_unusual:
-        table = [_table_row(b, score, score) for b, score in zip(earlier, before, strict=True)]
         return outcome(
-            "refused", f"Refused: {unusual[0]} The model is unchanged.", table, arrival["score"]
+            "refused", f"Refused: {unusual[0]} The model is unchanged.", unchanged, arrival["score"]
         )
     warnings += unusual
     if refuse_unusual and earlier and arrival["interval"] is None:
