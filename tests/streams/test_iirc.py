@@ -236,3 +236,6 @@ def test_the_papers_recipe_on_a_cpu_says_how_long_and_names_the_quick_way(cifar,
     said = cli("run iirc-cifar --device cpu --jobs 1 --data", cifar).err
     assert re.search(r"take roughly \d+ (hours|days)", said)
     assert f"unfading run iirc-cifar --data {cifar} --backbone patches" in said
+    assert "stop_lr" not in said
+    said = cli("run iirc-cifar -m naive:stop_lr=0.005 --device cpu --jobs 1 --data", cifar).err
+    assert "stop_lr may end tasks far sooner" in said and "This will take" not in said

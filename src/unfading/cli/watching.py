@@ -45,11 +45,7 @@ class ProgressWatcher(Watcher):
         self.work = {job.key: job.work for job in missing}
         self.what, self.ended = what, 0
         if missing and self.is_local and (seconds := estimate_seconds(list(missing))):
-            print(
-                f"This will take roughly {_duration(seconds / workers)}. A method's epochs=N "
-                "shortens it, and the same command resumes it.",
-                file=sys.stderr,
-            )
+            print(_how_long(missing, seconds / workers), file=sys.stderr)
             job = missing[0]
             if is_named(job.header.stream) and pick_device(job.options.device).type == "cpu":
                 print(_quicker_way(job), file=sys.stderr)
@@ -69,10 +65,22 @@ class ProgressWatcher(Watcher):
     def _show_runs(self) -> None:
         total = self.ended + len(self.work)
         self.show(
-            f"{self.what}, {self.ended} of {total} done",
+            f"{self.what} ({self.ended} of {count(total, 'run')} finished)",
             self.ended + sum(self.running.values()),
             total,
         )
+
+
+def _how_long(jobs: Sequence[Job], seconds: float) -> str:
+    if any(job.header.method_settings.get("stop_lr") for job in jobs):
+        return (
+            f"Training for all epochs would take roughly {_duration(seconds)}, but stop_lr may end "
+            "tasks far sooner. The same command resumes it."
+        )
+    return (
+        f"This will take roughly {_duration(seconds)}. A method's epochs=N shortens it, and the "
+        "same command resumes it."
+    )
 
 
 def _quicker_way(job: Job) -> str:
