@@ -50,6 +50,12 @@ def stored():
     return found
 
 
+def test_the_history_names_the_method_with_its_settings(cli, stored):
+    listed = cli("history model --json").json
+    assert (listed["method"], listed["method_settings"]["features"]) == ("ridge", 150)
+    assert "features=150" in cli("history model").out
+
+
 def test_flipped_labels_are_noticed_on_arrival_and_can_be_taken_back(cli, stored):
     batch(3, ("high", "low"))
     assert cli("learn model b3.csv --refuse-unusual").status == 3 and model_bytes() == stored[2]

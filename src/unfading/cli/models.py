@@ -162,6 +162,7 @@ def predict(
 
 def history(model: ModelFolder, as_json: options.Json = False) -> None:
     """List the batches that a model has learned, with their scores."""
+    from unfading.core.settings import spell
     from unfading.core.text import count
     from unfading.metrics.built_in import built_in, is_built_in
     from unfading.models.history import history
@@ -190,6 +191,9 @@ def history(model: ModelFolder, as_json: options.Json = False) -> None:
         "`unfading undo` can take back "
         f"{count(found['undo_steps'], 'batch')}."
     )
+    if found["method_settings"]:
+        settings = [spell({name: value}) for name, value in found["method_settings"].items()]
+        say(f"The method's stored settings are {', '.join(settings)}.")
 
 
 def undo(

@@ -35,6 +35,7 @@ def history(model: str | Path) -> dict[str, Any]:
     kind = content["spec"]["kind"]
     return {
         "method": content["method"],
+        "method_settings": content["settings"],
         "kind": kind,
         "metric": next(iter(content.get("metrics", {})), KINDS[kind].metric),
         "batches": batches,
