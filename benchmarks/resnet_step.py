@@ -1,17 +1,21 @@
 """ResNet-32 training steps on one core, under each setting that might help."""
 
+import runpy
+import shutil
 import subprocess
 import sys
 import time
 from functools import partial
+from pathlib import Path
 
 from common import in_turns, show
 
 BATCH, STEPS = 128, 8
+WINOGRAD_LAYERS = Path(__file__).parents[1] / "scripts/winograd/layers.py"
 
 
 def variants() -> dict[str, str]:
-    """Each adds one option to the one before. Emulated bfloat16 is far too slow to be of use."""
+    """Each "and" adds an option to the one before. Emulated bfloat16 is far too slow to use."""
     import torch
 
     from unfading.runtime.devices import pick_precision
@@ -25,6 +29,8 @@ def variants() -> dict[str, str]:
     if precision == "bfloat16":
         found["and bfloat16"] = "channels allocator bfloat16"
     found["and torch.compile"] = f"channels allocator {precision} compile"
+    if sys.platform == "linux" and shutil.which("gcc"):
+        found["scripts/winograd, in float32"] = "channels allocator winograd"
     return found
 
 
@@ -35,8 +41,10 @@ def images_a_second(options: list[str]) -> float:
         tune_allocator()
     import torch
 
-    from unfading.training.networks import resnet32
+    from unfading.training.networks import Residual, resnet32
 
+    if "winograd" in options:
+        Residual.forward = runpy.run_path(str(WINOGRAD_LAYERS))["residual_forward"]
     torch.set_num_threads(1)
     network = torch.nn.Sequential(resnet32(), torch.nn.Linear(64, 10))
     images, targets = torch.randn(BATCH, 3, 32, 32), torch.rand(BATCH, 10)
