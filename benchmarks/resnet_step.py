@@ -15,7 +15,10 @@ WINOGRAD_LAYERS = Path(__file__).parents[1] / "scripts/winograd/layers.py"
 
 
 def variants() -> dict[str, str]:
-    """Each "and" adds an option to the one before. Emulated bfloat16 is far too slow to use."""
+    """The name of each row, with the options that it is timed under.
+
+    bfloat16 is timed only where the processor computes in it, since emulating it is far too slow.
+    """
     import torch
 
     from unfading.runtime.devices import pick_precision
