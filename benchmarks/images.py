@@ -15,8 +15,8 @@ from torch.utils.data import DataLoader, Dataset
 
 from common import in_turns, seconds, show
 from unfading import Lesson, Spec, learners
-from unfading.training.feeds import PIXEL_STATISTICS
-from unfading.training.networks import resnet32
+from unfading.networks.bodies import resnet32
+from unfading.networks.feeds import PIXEL_STATISTICS
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (512, 32, 32, 3), dtype=np.uint8)
 LABELS = np.eye(10, dtype=bool)[np.arange(len(PIXELS)) % 10]

@@ -44,7 +44,7 @@ def images_a_second(options: list[str]) -> float:
         tune_allocator()
     import torch
 
-    from unfading.training.networks import Residual, resnet32
+    from unfading.networks.bodies import Residual, resnet32
 
     if "winograd" in options:
         Residual.forward = runpy.run_path(str(WINOGRAD_LAYERS))["residual_forward"]

@@ -13,7 +13,7 @@ from unfading.runtime.allocator import tune_allocator
 def replace_residual_blocks() -> None:
     from layers import residual_forward
 
-    from unfading.training.networks import Residual
+    from unfading.networks.bodies import Residual
 
     Residual.forward = residual_forward
 

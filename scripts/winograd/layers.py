@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from unfading.training.networks import Residual
+from unfading.networks.bodies import Residual
 
 # Lavin and Gray's G, which takes a filter's three values to six points.
 TO_POINTS = torch.tensor([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]])

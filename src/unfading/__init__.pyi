@@ -12,18 +12,12 @@ from .evaluation.checks import check_learner as check_learner
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.evaluator import Evaluator as Evaluator
 from .evaluation.evaluator import Event as Event
-from .evaluation.prediction_files.comparing import compare as compare
-from .evaluation.prediction_files.scoring import score_predictions as score_predictions
-from .models.as_estimator import as_estimator as as_estimator
-from .models.history import history as history
-from .models.history import undo as undo
-from .models.predicting import load_model as load_model
-from .models.predicting import predict as predict
-from .models.updating import learn as learn
 from .report.page import write_report as write_report
 from .report.paper import table as table
 from .result import Result as Result
 from .result import Results as Results
+from .scoring.comparing import compare as compare
+from .scoring.scoring import score_predictions as score_predictions
 from .store.checkpoint import Checkpoint as Checkpoint
 from .store.learners import load_learner as load_learner
 from .store.learners import save_learner as save_learner
@@ -32,5 +26,11 @@ from .store.results import save_results as save_results
 from .streams.stream import Stream as Stream
 from .study.run import run as run
 from .study.run import run_study as run_study
+from .updating.as_estimator import as_estimator as as_estimator
+from .updating.history import history as history
+from .updating.history import undo as undo
+from .updating.learning import learn as learn
+from .updating.predicting import load_model as load_model
+from .updating.predicting import predict as predict
 
 __version__: str

@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from numpy.typing import NDArray
 
-from unfading.core import settings as base
-from unfading.core.hierarchy import Hierarchy
-from unfading.core.inheritance import check_parents
-from unfading.core.inputs import Inputs
-from unfading.core.migrations import kind_of_spec
-from unfading.core.resolution import (
+from unfading.data.hierarchy import Hierarchy
+from unfading.data.inputs import Inputs
+from unfading.errors import InputError
+from unfading.settings import base
+from unfading.settings.resolution import (
     DESCRIPTIONS,
     Layer,
     Resolution,
@@ -23,8 +22,9 @@ from unfading.core.resolution import (
     merged,
     resolve,
 )
-from unfading.core.state import State, Stateful, pack, unpack
-from unfading.errors import InputError
+from unfading.state.inheritance import check_parents
+from unfading.state.migrations import kind_of_spec
+from unfading.state.stateful import State, Stateful, pack, unpack
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -94,14 +94,14 @@ class Lesson:
 
     def dataset(self, validation: bool = False) -> "Dataset[tuple[Tensor, Tensor]]":
         """Pairs of float tensors. Images are normalised, and for training augmented."""
-        from unfading.training.dataset import LessonDataset
+        from unfading.networks.dataset import LessonDataset
 
         rows = (self.x_val, self.y_val) if validation else (self.x, self.y)
         return LessonDataset(*rows, self.recipe, augments=not validation)
 
     def batches(self, x: Inputs, size: int = 256) -> Iterator["Tensor"]:
         """Any rows, such as those given to `predict`, in order and as `dataset` gives inputs."""
-        from unfading.training.dataset import input_batches
+        from unfading.networks.dataset import input_batches
 
         return input_batches(x, self.recipe, size)
 

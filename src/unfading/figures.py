@@ -22,7 +22,7 @@ from unfading.store.results import load_results
 from unfading.streams.registry import BENCHMARKS
 
 if TYPE_CHECKING:
-    from unfading.evaluation.prediction_files.comparing import Comparison
+    from unfading.scoring.comparing import Comparison
 
 __all__ = [
     "against_cost", "anytime", "changes", "confusion", "curves", "label_counts", "matrices",

@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
-from unfading.core.migrations import kind_of_result
 from unfading.errors import InputError
+from unfading.state.migrations import kind_of_result
 
 FORMAT = 1  # of results; state files have a number of their own
 Row = list[float | None]

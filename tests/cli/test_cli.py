@@ -9,8 +9,8 @@ import pytest
 
 from helpers import COMMAND, shell, timeless, wait_until
 from unfading import evaluate, learners, streams
-from unfading.core.settings import parse_seeds, parse_settings, spell
 from unfading.learners.registry import METHODS, split_method
+from unfading.settings.base import parse_seeds, parse_settings, spell
 
 OWN = """
 import os, time

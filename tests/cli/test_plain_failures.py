@@ -13,7 +13,7 @@ import pytest
 import unfading
 from helpers import shell, small_values, write_images
 from unfading import Checkpoint, InputError, evaluate, learners
-from unfading.core import limits
+from unfading.data import limits
 from unfading.features.registry import load_backbone
 from unfading.runtime.files import write_text
 
@@ -82,7 +82,7 @@ def test_a_learner_spoils_neither_the_output_nor_the_held_out_rows():
 
 @pytest.mark.parametrize(("settings", "held"), [({"holdout": "last"}, 10), ({"test_share": 0}, 0)])
 def test_how_rows_are_held_out_is_remembered(settings, held):
-    from unfading.models.model_file import SavedModel
+    from unfading.updating.model_file import SavedModel
 
     learned(**settings)
     unfading.learn("m", "1.csv")

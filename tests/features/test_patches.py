@@ -13,10 +13,10 @@ from safetensors.numpy import load
 import unfading
 from helpers import write_images
 from unfading import InputError, evaluate, learners, streams
-from unfading.core.hashing import fingerprint
-from unfading.core.large_arrays import rows_of
+from unfading.data.large_arrays import rows_of
 from unfading.features.registry import load_backbone
 from unfading.readers.images.tiny_imagenet import read_tiny_imagenet
+from unfading.state.hashing import fingerprint
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (7, 32, 32, 3), dtype=np.uint8)
 FILTERS = (resources.files("unfading.features") / "patches.safetensors").read_bytes()

@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from helpers import small_classes, small_values
 from unfading import evaluate, learners, streams
-from unfading.metrics.summary import next_score
+from unfading.metrics.score_matrix import next_score
 
 
 @pytest.fixture(autouse=True)

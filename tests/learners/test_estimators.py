@@ -15,7 +15,7 @@ from sklearn.utils import all_estimators
 
 import unfading
 from unfading import InputError, evaluate, learners, streams
-from unfading.core.hashing import generator
+from unfading.state.hashing import generator
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 LABEL = np.repeat(np.arange(6), 30)

@@ -6,7 +6,7 @@ from pytest import approx
 
 from helpers import with_links
 from unfading import evaluate, learners, streams
-from unfading.learners.lineage.prototypes import MOST_PROTOTYPES
+from unfading.learners.closed_form.lineage.prototypes import MOST_PROTOTYPES
 
 
 def clouds(plan, rows=120, spread=0.3):

@@ -11,11 +11,11 @@ from torch.nn.functional import cosine_similarity, mse_loss
 
 from helpers import small_labels, small_values
 from unfading import Lesson, evaluate, learners, streams
-from unfading.learners.agem import project
-from unfading.learners.base import hcv
-from unfading.learners.base.exemplars import herd
-from unfading.learners.lucir import ranking
-from unfading.training.plan import Batch
+from unfading.learners import hcv
+from unfading.learners.gradient.agem import project
+from unfading.learners.gradient.exemplars import herd
+from unfading.learners.gradient.lucir import ranking
+from unfading.trainers.plan import Batch
 
 
 def second_task(method, stream):

@@ -15,11 +15,11 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from helpers import small_classes, small_values
 from unfading import InputError, evaluate, learners
-from unfading.learners.gem import multipliers
-from unfading.training.feeds import make_feed
-from unfading.training.recipes import Recipe
-from unfading.training.reservoir import Draws, Reservoir
-from unfading.training.timetable import Timetable
+from unfading.learners.gradient.gem import multipliers
+from unfading.networks.feeds import make_feed
+from unfading.networks.recipes import Recipe
+from unfading.trainers.reservoir import Draws, Reservoir
+from unfading.trainers.timetable import Timetable
 
 RATE = 0.2
 SGD = {"hidden": [5], "optimizer": "sgd", "momentum": 0, "lr": RATE, "epochs": 1, "batch_size": 4}

@@ -15,7 +15,7 @@ from torch import nn
 
 from helpers import ROOT
 from unfading import Lesson, Spec, learners, metrics
-from unfading.training.networks import resnet32
+from unfading.networks.bodies import resnet32
 
 TRACES = json.loads((ROOT / "tests/data/iirc-reference-traces.json").read_text())
 IMAGES = np.array(TRACES["images"], np.uint8)

@@ -4,7 +4,7 @@ from pytest import approx
 
 from helpers import small_values
 from unfading import evaluate, learners, streams
-from unfading.learners.ridge.evidence import Equations, Posterior
+from unfading.learners.closed_form.ridge.evidence import Equations, Posterior
 
 BIKE_INPUTS = "hr,weekday,workingday,weathersit,temp,hum,windspeed,yr,mnth"
 

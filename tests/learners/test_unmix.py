@@ -8,10 +8,10 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 import unfading
 from helpers import with_links
 from unfading import InputError, Lesson, Spec, evaluate, learners, streams
-from unfading.learners.unmix.budget import merged_pools
-from unfading.learners.unmix.discriminant import untaught_share
-from unfading.learners.unmix.moments import Moments
-from unfading.learners.unmix.packing import PackedMoments
+from unfading.learners.closed_form.unmix.budget import merged_pools
+from unfading.learners.closed_form.unmix.discriminant import untaught_share
+from unfading.learners.closed_form.unmix.moments import Moments
+from unfading.learners.closed_form.unmix.packing import PackedMoments
 
 CORNERS = 3 * np.eye(12)
 

@@ -9,8 +9,8 @@ import typer
 from helpers import ROOT
 from unfading.cli import app
 from unfading.cli.streams import _listing
-from unfading.evaluation.prediction_files.scoring import ScoreSettings
-from unfading.models.batches import BatchSettings
+from unfading.scoring.scoring import ScoreSettings
+from unfading.updating.batches import BatchSettings
 
 PACKAGES = ["unfading", *(f"unfading.{m}" for m in ("streams", "learners", "metrics", "figures"))]
 PINNED = ROOT / "tests/public_surface.txt"

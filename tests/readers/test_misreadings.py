@@ -19,8 +19,8 @@ from scipy import sparse
 import unfading
 from helpers import write_images
 from unfading import InputError, evaluate, learners, metrics, score_predictions, streams
-from unfading.core.inputs import ImageFiles
-from unfading.core.text import file_name
+from unfading.data.inputs import ImageFiles
+from unfading.data.text import file_name
 
 RNG = np.random.default_rng(0)
 COLOURS = {"oak": (200, 0, 0), "elm": (0, 0, 200)}

@@ -14,10 +14,10 @@ from pytest import approx
 import unfading
 from helpers import small_classes, small_labels, timeless, write_images
 from unfading import InputError, evaluate, learners, streams
+from unfading.networks.bodies import resnet18
 from unfading.readers import download
 from unfading.readers.images import mnist
 from unfading.streams.benchmarks.mnist import rotation
-from unfading.training.networks import resnet18
 
 
 def idx(values):

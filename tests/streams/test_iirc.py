@@ -12,13 +12,13 @@ import torch
 from PIL import Image
 
 from unfading import InputError, evaluate, learners, streams
-from unfading.core.hierarchy import Hierarchy
-from unfading.core.inputs import ImageFiles
-from unfading.core.state import pack, unpack
+from unfading.data.hierarchy import Hierarchy
+from unfading.data.inputs import ImageFiles
+from unfading.networks.feeds import make_feed
+from unfading.networks.recipes import Recipe
+from unfading.state.stateful import pack, unpack
 from unfading.streams.benchmarks.iirc import metadata
 from unfading.streams.refinement import draw_order
-from unfading.training.feeds import make_feed
-from unfading.training.recipes import Recipe
 
 TRAIN_ROWS = "8160 1840 2160 1760 1600 1680 1760 1680 1760 1760 2080 1600 2320 1840 1600 1680 1760 2080 1680 2080 1680 1600"  # noqa: E501
 TEST_ROWS = "5100 5400 6000 6200 6200 6300 6500 6600 6800 7000 7500 7500 8200 8500 8500 8600 8800 9300 9400 9900 10000 10000"  # noqa: E501

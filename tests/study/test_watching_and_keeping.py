@@ -12,7 +12,7 @@ import unfading
 from helpers import small_labels
 from unfading import InputError, evaluate, learners, streams
 from unfading.cli.watching import ProgressWatcher
-from unfading.core.run_options import RunOptions
+from unfading.settings.run_options import RunOptions
 from unfading.study.jobs import JobMaker, MethodChoice, StreamChoice
 
 OWN = """

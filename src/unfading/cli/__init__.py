@@ -15,7 +15,7 @@ import typer
 
 from unfading import __version__
 from unfading.cli import comparing, models, reports, runs, scoring, streams
-from unfading.core.text import printable
+from unfading.data.text import printable
 from unfading.errors import InputError, UnfadingError, describe_crash
 from unfading.runtime.allocator import tune_allocator
 

@@ -12,7 +12,7 @@ from unfading.cli.users_code import printing_to_stderr
 from unfading.errors import InputError
 
 if TYPE_CHECKING:
-    from unfading.evaluation.prediction_files.comparing import Comparison
+    from unfading.scoring.comparing import Comparison
 
 MOST_SHOWN = 20
 
@@ -41,9 +41,9 @@ def compare(
 ) -> None:
     """Compare two models on the same rows: overall, by class and by segment."""
     from unfading.cli.output import check_csv_target, write_csv
-    from unfading.evaluation.prediction_files import comparing
     from unfading.report.folder import check_report_folder
     from unfading.report.terminal import say, say_warnings
+    from unfading.scoring import comparing
 
     check_csv_target("--list", rows, old, new, settings.get("hierarchy"), *(metric or ()))
     if out:

@@ -12,7 +12,7 @@ from unfading.cli.users_code import running
 from unfading.errors import InputError, some_of
 
 if TYPE_CHECKING:
-    from unfading.models.one_update import Update
+    from unfading.updating.one_update import Update
 
 ModelFolder = Annotated[str, Argument(metavar="MODEL", help="The model's folder.")]
 Data = Annotated[str, Argument(metavar="DATA", help="A table, or a folder of images.")]
@@ -68,15 +68,15 @@ def learn(
     as_json: options.Json = False,
 ) -> None:
     """Create a model from a batch of data, or update it and show what it lost."""
-    from unfading.models import updating
     from unfading.report.terminal import say, say_warnings
+    from unfading.updating import learning
 
     settings = _with_renaming(settings, rename)
     if no_holdout:
         settings["test_share"] = 0
     settings |= {"max_drop": max_drop, "refuse_unusual": refuse_unusual, "undo_steps": undo_steps}
     with running(method):
-        update = updating.learn(model, source, method, metric=metric, fresh=fresh, **settings)
+        update = learning.learn(model, source, method, metric=metric, fresh=fresh, **settings)
     if as_json:
         print(json.dumps({"format": 1, **vars(update)}, allow_nan=False))
     else:
@@ -149,7 +149,7 @@ def predict(
 ) -> None:
     """Write the rows of DATA, in order, with a prediction column."""
     from unfading.cli.output import check_csv_target, write_csv
-    from unfading.models import predicting
+    from unfading.updating import predicting
 
     check_csv_target("--out", out, source, method)
     settings = _with_renaming(settings, rename)
@@ -162,12 +162,12 @@ def predict(
 
 def history(model: ModelFolder, as_json: options.Json = False) -> None:
     """List the batches that a model has learned, with their scores."""
-    from unfading.core.settings import spell
-    from unfading.core.text import count
+    from unfading.data.text import count
     from unfading.metrics.built_in import built_in, is_built_in
-    from unfading.models.history import history
     from unfading.report.findings import number
     from unfading.report.terminal import say, show_table
+    from unfading.settings.base import spell
+    from unfading.updating.history import history
 
     found = history(model)
     if as_json:
@@ -202,8 +202,8 @@ def undo(
     as_json: options.Json = False,
 ) -> None:
     """Put a model back as it was before its last batch."""
-    from unfading.models.history import undo
     from unfading.report.terminal import say
+    from unfading.updating.history import undo
 
     undone = undo(model, steps)
     if as_json:

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from unfading.core.run_options import RunOptions
 from unfading.errors import InputError
+from unfading.settings.run_options import RunOptions
 
 
 def _text(help: str, metavar: str, *names: str) -> Any:
@@ -145,7 +145,7 @@ def with_flags(*data_flags: str, run_options: str = "") -> Callable[[Command], C
 def _data_settings(
     flags: dict[str, Any], sets: list[str] | None, reserved: list[str]
 ) -> dict[str, Any]:
-    from unfading.core.settings import parse_settings
+    from unfading.settings.base import parse_settings
 
     settings = {}
     for key, value in flags.items():

@@ -4,7 +4,7 @@ import sys
 
 import polars as pl
 
-from unfading.core.text import csv_text
+from unfading.data.text import csv_text
 from unfading.errors import InputError
 from unfading.runtime.files import user_path, writable_folder, write_text
 

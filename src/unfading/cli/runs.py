@@ -12,7 +12,7 @@ from typer import Argument, Option
 from unfading.cli import options as flags
 from unfading.cli.options import with_flags
 from unfading.cli.reports import write_report_into
-from unfading.core.run_options import RUN, STUDY, RunOptions
+from unfading.settings.run_options import RUN, STUDY, RunOptions
 
 if TYPE_CHECKING:
     from unfading.result import Results
@@ -44,8 +44,8 @@ def run(
 ) -> None:
     """Train methods on a stream's tasks in turn, and compare what they forget."""
     from unfading.cli.watching import watching
-    from unfading.core.settings import parse_seeds
-    from unfading.core.text import file_name
+    from unfading.data.text import file_name
+    from unfading.settings.base import parse_seeds
     from unfading.streams.registry import default_methods, default_seeds, short_name
     from unfading.study.config import Experiment, Study
     from unfading.study.jobs import MethodChoice, StreamChoice, forget_streams
@@ -98,9 +98,9 @@ def study(
     no_report: flags.NoReport = False,
 ) -> None:
     """Run a study. Only the runs that are not stored yet are made."""
-    from unfading.core.settings import parse_seeds
-    from unfading.core.text import file_name
+    from unfading.data.text import file_name
     from unfading.metrics.chosen import named_metrics
+    from unfading.settings.base import parse_seeds
     from unfading.study.config import read_study
     from unfading.study.jobs import MethodChoice, forget_streams
 
@@ -123,7 +123,7 @@ def study(
 def _check(planned: "Study", folder: Path, options: RunOptions, as_json: bool) -> None:
     from dataclasses import replace
 
-    from unfading.core.text import count
+    from unfading.data.text import count
     from unfading.study.run import check_study
     from unfading.study.runner import Runner
 

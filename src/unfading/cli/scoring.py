@@ -66,8 +66,8 @@ def _check_folder(out: str) -> None:
 def _scores(
     file: str, settings: dict[str, Any], metric: Any, stream: str | None, seeds: str | None
 ) -> dict[str, Any]:
-    from unfading.core.settings import parse_seeds
-    from unfading.evaluation.prediction_files.scoring import ScoreSettings, score_predictions
+    from unfading.scoring.scoring import ScoreSettings, score_predictions
+    from unfading.settings.base import parse_seeds
 
     if not stream:
         if seeds or "data" in settings:

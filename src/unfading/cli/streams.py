@@ -48,8 +48,8 @@ def describe(
 
 
 def _show_method(about: dict[str, Any]) -> None:
-    from unfading.core.settings import spell_value
     from unfading.report.terminal import say, show_table
+    from unfading.settings.base import spell_value
 
     say(about["method"], style="bold")
     rows = [
@@ -59,7 +59,7 @@ def _show_method(about: dict[str, Any]) -> None:
 
 
 def _show_stream(about: dict[str, Any]) -> None:
-    from unfading.core.text import count
+    from unfading.data.text import count
     from unfading.report.terminal import say, show_table
 
     read = dict(about["read"])
@@ -110,9 +110,9 @@ def generate(
     seeds: Annotated[str, Option(metavar="0-4", help="The seeds: 7, 0-4 or 0,3.")] = "0-4",
 ) -> None:
     """Write ten-part's data, or for a stream of labels each task's rows and what to predict."""
-    from unfading.core.settings import parse_seeds
-    from unfading.evaluation.prediction_files.benchmark import write_rows
     from unfading.report.terminal import say
+    from unfading.scoring.benchmark import write_rows
+    from unfading.settings.base import parse_seeds
     from unfading.streams.registry import BENCHMARKS, open_source, split_for
 
     if "seed" in settings:
@@ -163,21 +163,21 @@ def list_all(as_json: options.Json = False) -> None:
 
 
 def _spelled(key: str, value: Any) -> str:
-    from unfading.core.settings import spell
+    from unfading.settings.base import spell
 
     return key if value is None else spell({key: value})
 
 
 def _listing() -> dict[str, dict[str, Any]]:
-    from unfading.core.presets import all_presets
-    from unfading.core.settings import plain
     from unfading.learners.registry import ALIASES, METHODS, method_class
     from unfading.metrics.built_in import BUILT_IN, built_in
+    from unfading.networks.recipes import Recipe
+    from unfading.settings.base import plain
+    from unfading.settings.presets import all_presets
     from unfading.streams.image_folders import FolderSettings
     from unfading.streams.registry import BENCHMARKS
     from unfading.streams.tables import TableSettings
     from unfading.study.config import shipped_studies
-    from unfading.training.recipes import Recipe
 
     def entry(summary: str, settings: dict[str, Any]) -> dict[str, Any]:
         return {"summary": summary, "settings": plain(settings)}

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from unfading.cli.users_code import printing_to_stderr
-from unfading.core.text import count, printable
+from unfading.data.text import count, printable
 from unfading.result import Result
 from unfading.runtime.devices import pick_device
 from unfading.runtime.progress import PlainLines, listening

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from unfading.contract import Array, Learner
-from unfading.core.hashing import generator
-from unfading.core.state import State
 from unfading.errors import InputError, LearnerError
 from unfading.evaluation.course import Course
 from unfading.evaluation.learner_calls import predictions_from
-from unfading.learners.estimator import as_learner
+from unfading.learners.estimators.estimator import as_learner
 from unfading.runtime.isolation import isolated
+from unfading.state.hashing import generator
+from unfading.state.stateful import State
 from unfading.streams.arrays import from_arrays
 from unfading.streams.registry import load
 from unfading.streams.stream import Stream

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from unfading.contract import Array, Learner, Lesson, Spec, start_afresh
-from unfading.core.hierarchy import Hierarchy
-from unfading.core.inputs import Inputs
-from unfading.core.limits import check_limit
+from unfading.data.hierarchy import Hierarchy
+from unfading.data.inputs import Inputs
+from unfading.data.limits import check_limit
 from unfading.evaluation.learner_calls import predictions_from
 from unfading.metrics.kinds import KINDS, NUMBERS, Kind
 from unfading.runtime.isolation import seed_globals

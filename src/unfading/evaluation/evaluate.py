@@ -15,21 +15,21 @@ from unfading.contract import (
     note_end_of_run,
     setting_sources,
 )
-from unfading.core.hashing import fingerprint
-from unfading.core.inputs import inputs_fingerprint
-from unfading.core.migrations import without_later_settings
-from unfading.core.run_options import RunOptions
-from unfading.core.settings import checked_seed
-from unfading.core.state import State, UnsavableState, pack, unpack
+from unfading.data.inputs import inputs_fingerprint
 from unfading.evaluation.course import Course
 from unfading.evaluation.evaluator import Evaluator, Event, check_stream, run_header
 from unfading.evaluation.learner_calls import probabilities_of, scores_of
-from unfading.learners.estimator import as_learner
+from unfading.learners.estimators.estimator import as_learner
 from unfading.metrics.chosen import Metrics, function_of, named_metrics
 from unfading.result import Result
 from unfading.runtime.isolation import isolated, seed_globals
-from unfading.runtime.usercode.fingerprints import code_of
+from unfading.settings.base import checked_seed
+from unfading.settings.run_options import RunOptions
+from unfading.state.hashing import fingerprint
+from unfading.state.migrations import without_later_settings
+from unfading.state.stateful import State, UnsavableState, pack, unpack
 from unfading.streams.stream import Stream
+from unfading.usercode.fingerprints import code_of
 
 OnProgress = Callable[[int, float], None]
 

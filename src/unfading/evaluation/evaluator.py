@@ -12,10 +12,8 @@ from typing import Any, get_args
 import numpy as np
 
 from unfading.contract import Array, Lesson, Privilege
-from unfading.core.inputs import Rearranged
-from unfading.core.large_arrays import rows_of
-from unfading.core.settings import checked_seed, plain, spell
-from unfading.core.state import Stateful
+from unfading.data.inputs import Rearranged
+from unfading.data.large_arrays import rows_of
 from unfading.errors import InputError, LearnerError, unknown_name
 from unfading.evaluation.learner_calls import Predict, mixed, predictions_from, scores_from
 from unfading.metrics.built_in import BUILT_IN
@@ -27,6 +25,8 @@ from unfading.metrics.mistakes import score_hierarchy
 from unfading.metrics.scoreboard import LabelScoreboard, Scoreboard
 from unfading.result import Result
 from unfading.runtime.files import writable_folder
+from unfading.settings.base import checked_seed, plain, spell
+from unfading.state.stateful import Stateful
 from unfading.streams.stream import Stream, no_rows
 
 ROWS_MADE_AT_ONCE = 20_000
@@ -203,7 +203,7 @@ class Evaluator(Stateful):
                 "there is no result yet."
             )
         if self.predictions_file:
-            from unfading.evaluation.prediction_files.writing import write_predictions
+            from unfading.evaluation.prediction_writing import write_predictions
 
             write_predictions(
                 self.predictions_file,

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from unfading.contract import Array, Learner
-from unfading.core.hashing import generator
-from unfading.core.inputs import Inputs
+from unfading.data.inputs import Inputs
 from unfading.errors import InputError, LearnerError
 from unfading.metrics.kinds import Kind
 from unfading.metrics.metric import Metric
+from unfading.state.hashing import generator
 
 Predict = Callable[[Inputs], Any]
 RULED_OUT = -1e30

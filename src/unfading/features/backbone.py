@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
-from unfading.core.hashing import fingerprint
-from unfading.core.inputs import ImageFiles, Inputs, inputs_fingerprint
-from unfading.core.large_arrays import on_disk
+from unfading.data.inputs import ImageFiles, Inputs, inputs_fingerprint
+from unfading.data.large_arrays import on_disk
 from unfading.runtime.devices import computing_in
 from unfading.runtime.files import cache_folder, replacing, writable_folder
 from unfading.runtime.progress import chore
+from unfading.state.hashing import fingerprint
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -10,12 +10,12 @@ import numpy as np
 import polars as pl
 
 from unfading.contract import Array
-from unfading.core.hashing import fingerprint
-from unfading.core.limits import LIMITS, check_limit, check_memory
-from unfading.core.text import look_alikes
+from unfading.data.limits import LIMITS, check_limit, check_memory
+from unfading.data.text import look_alikes
 from unfading.errors import some_of
 from unfading.metrics.moments import centre_and_scale
 from unfading.readers.tables.columns import Cells, ColumnType
+from unfading.state.hashing import fingerprint
 
 SPARE_SLOTS = 16
 

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from PIL.Image import Resampling
 from safetensors.torch import load
 
-from unfading.core.hashing import fingerprint
-from unfading.core.inputs import Inputs
-from unfading.core.settings import Settings
+from unfading.data.inputs import Inputs
 from unfading.errors import InputError
 from unfading.features.backbone import Backbone, pictures_in
 from unfading.features.patch_network import PatchNetwork
 from unfading.runtime.devices import Precision, pick_device
 from unfading.runtime.isolation import isolated
+from unfading.settings.base import Settings
+from unfading.state.hashing import fingerprint
 
 SIZE, LARGEST_SIZE = 32, 256
 # Of a batch: on a CPU it must stay in the cache, and on a GPU it must keep the device busy.

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
-from unfading.core.hashing import fingerprint
-from unfading.core.inputs import Inputs
+from unfading.data.inputs import Inputs
 from unfading.errors import InputError, first_line, some_of
 from unfading.features.backbone import Backbone, pictures_in
 from unfading.runtime.devices import Precision, pick_device, pick_precision
+from unfading.state.hashing import fingerprint
 
 NEWEST_POOLING = 3
 _PREPROCESSING = (

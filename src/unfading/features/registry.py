@@ -2,10 +2,10 @@
 
 from functools import lru_cache
 
-from unfading.core.settings import parse_settings
 from unfading.features.backbone import Backbone
 from unfading.features.pretrained import NEWEST_POOLING, Pretrained
 from unfading.runtime.devices import Precision
+from unfading.settings.base import parse_settings
 
 PATCHES = "patches"
 

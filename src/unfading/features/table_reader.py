@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from unfading.contract import Array
-from unfading.core.inputs import TableRows
+from unfading.data.inputs import TableRows
 from unfading.errors import InputError
 from unfading.features.encoder import Encoder, Feature
 from unfading.features.records import encode_records

@@ -13,10 +13,10 @@ import polars as pl
 from safetensors import SafetensorError
 
 from unfading.contract import Array
-from unfading.core.hashing import fingerprint
 from unfading.errors import InputError, first_line, needs_sentence_model
 from unfading.features.backbone import Backbone
 from unfading.runtime.devices import pick_device
+from unfading.state.hashing import fingerprint
 
 WORTH_CACHING = 32
 # Stored models hold the embeddings of these texts, so they must never change.

@@ -6,11 +6,11 @@ from typing import Any
 
 from unfading import learners
 from unfading.contract import Learner
-from unfading.core.settings import parse_settings
 from unfading.errors import InputError, unknown_name
-from unfading.learners.estimator import Estimator, is_estimator
+from unfading.learners.estimators.estimator import Estimator, is_estimator
 from unfading.runtime.isolation import isolated, seed_globals
-from unfading.runtime.usercode.loading import load_object
+from unfading.settings.base import parse_settings
+from unfading.usercode.loading import load_object
 
 METHODS = {
     "naive": "Naive",
@@ -73,7 +73,7 @@ def combine(*methods: str | type[Learner]) -> type[Learner]:
 
 @cache
 def _combined(methods: tuple[Any, ...]) -> type[Learner]:
-    from unfading.learners.base.combination import combination_of
+    from unfading.learners.gradient.combination import combination_of
 
     names = [getattr(method, "name", str(method)) for method in methods]
     for method, own in zip(methods, names, strict=True):

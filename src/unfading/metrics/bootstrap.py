@@ -8,9 +8,9 @@ from warnings import catch_warnings
 
 import numpy as np
 
-from unfading.core.hashing import generator
 from unfading.errors import InputError
 from unfading.metrics.metric import Answers, Metric
+from unfading.state.hashing import generator
 
 RESAMPLES, FEWEST_ROWS, Z = 200, 5, 1.959964
 

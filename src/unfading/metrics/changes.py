@@ -15,12 +15,12 @@ from warnings import catch_warnings
 
 import numpy as np
 
-from unfading.core.hashing import generator
 from unfading.errors import InputError
 from unfading.metrics.built_in import BUILT_IN
 from unfading.metrics.metric import Answers, Metric
 from unfading.metrics.paired import ALPHA
 from unfading.metrics.scores import Array
+from unfading.state.hashing import generator
 
 Change = dict[str, Any]
 # A rise of so many of the old model's standard errors is significant, however few rows cause it.

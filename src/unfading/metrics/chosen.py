@@ -12,8 +12,8 @@ from unfading.errors import InputError, unknown_name
 from unfading.metrics.built_in import RECALL, built_in, is_built_in
 from unfading.metrics.kinds import NUMBERS, Kind
 from unfading.metrics.metric import HIGHER, LOWER, UNKNOWN, Answers, Metric
-from unfading.metrics.summaries import TAKEN_NAMES
-from unfading.runtime.usercode.loading import load_object
+from unfading.metrics.run_metrics import TAKEN_NAMES
+from unfading.usercode.loading import load_object
 
 MetricSource = Callable[..., Any] | str
 Metrics = Mapping[str, MetricSource] | Sequence[MetricSource] | MetricSource

@@ -1,6 +1,6 @@
 """The three kinds of problem, and the one rule that tells them apart.
 
-Their losses need PyTorch, and are in training/objectives.py.
+Their losses need PyTorch, and are in networks/objectives.py.
 """
 
 from collections.abc import Callable, Sequence

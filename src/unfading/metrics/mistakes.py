@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from unfading.core.hierarchy import NO_PARENT
+from unfading.data.hierarchy import NO_PARENT
 from unfading.metrics.scores import Array
 
 SMALLEST_SHARE = 0.025

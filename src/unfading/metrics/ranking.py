@@ -7,7 +7,7 @@ from unfading.errors import InputError, unknown_name
 from unfading.metrics.chosen import split_direction
 from unfading.metrics.kinds import Kind
 from unfading.metrics.metric import UNKNOWN, Metric
-from unfading.metrics.summaries import metric_of
+from unfading.metrics.run_metrics import metric_of
 from unfading.result import Result
 
 

@@ -9,14 +9,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from unfading.core.hierarchy import NO_PARENT
-from unfading.core.settings import plain
-from unfading.core.state import Stateful
+from unfading.data.hierarchy import NO_PARENT
 from unfading.errors import some_of
 from unfading.metrics.classes import class_scores
 from unfading.metrics.mistakes import confusion, mistake_shares
+from unfading.metrics.score_matrix import next_score, summarize
 from unfading.metrics.scores import Array, label_scores, r2_by_group, row_scores
-from unfading.metrics.summary import next_score, summarize
+from unfading.settings.base import plain
+from unfading.state.stateful import Stateful
 
 
 class Scoreboard(Stateful):

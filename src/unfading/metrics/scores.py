@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from unfading.core.label_sets import Names, check_not_scores, label_sets, with_whole_numbers
+from unfading.data.label_sets import Names, check_not_scores, label_sets, with_whole_numbers
 from unfading.errors import InputError, some_of
 
 Array = NDArray[Any]

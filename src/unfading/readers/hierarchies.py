@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from unfading.core.hierarchy import Hierarchy
-from unfading.core.limits import check_limit
-from unfading.core.text import canonical
+from unfading.data.hierarchy import Hierarchy
+from unfading.data.limits import check_limit
+from unfading.data.text import canonical
 from unfading.errors import InputError
 from unfading.readers.tables.columns import Table
 from unfading.readers.tables.delimited import as_utf8

@@ -13,8 +13,8 @@ from unfading.metrics.kinds import CLASS, KINDS, LABELS, Kind
 from unfading.metrics.metric import Metric
 from unfading.metrics.paired import ALPHA, Difference, holm, paired_difference
 from unfading.metrics.ranking import check_rank, ranking_metric
+from unfading.metrics.run_metrics import metric_of
 from unfading.metrics.scoreboard import is_accuracy
-from unfading.metrics.summaries import metric_of
 from unfading.result import Result, Results
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from unfading.core.text import count
-from unfading.evaluation.prediction_files.comparing import Comparison, name_of
+from unfading.data.text import count
 from unfading.metrics.changes import Change
 from unfading.report.findings import number
 from unfading.report.tables import TextTable
+from unfading.scoring.comparing import Comparison, name_of
 
 MOST_DRAWN = 20
 

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from unfading.evaluation.prediction_files.comparing import Comparison
 from unfading.report import figures
 from unfading.report.changes import (
     change_findings,
@@ -15,6 +14,7 @@ from unfading.report.files import ReportFiles
 from unfading.report.fonts import families_for
 from unfading.report.rendering import render
 from unfading.runtime.files import user_path
+from unfading.scoring.comparing import Comparison
 
 
 def write_changes(comparison: Comparison, folder: str | Path, title: str) -> Path:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from unfading.contract import Array
-from unfading.core.text import printable
+from unfading.data.text import printable
 from unfading.metrics.kinds import NUMBERS
 from unfading.metrics.mistakes import MISTAKES
 from unfading.report.analysis import MethodRuns, Section, Sweep

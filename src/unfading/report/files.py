@@ -8,7 +8,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from unfading.core.text import file_name
+from unfading.data.text import file_name
 from unfading.report.folder import PAGE, check_report_folder
 from unfading.report.tables import TextTable
 from unfading.runtime.files import replacing, writable_folder, write_text

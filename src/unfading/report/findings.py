@@ -3,7 +3,7 @@
 import re
 
 from unfading.contract import Array
-from unfading.core.text import count
+from unfading.data.text import count
 from unfading.errors import some_of
 from unfading.metrics.metric import UNKNOWN
 from unfading.metrics.paired import MOST_SEEDS, seeds_needed

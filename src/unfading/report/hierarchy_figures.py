@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from unfading.core.text import printable
+from unfading.data.text import printable
 from unfading.report.analysis import MethodRuns, Section
 from unfading.report.drawing import COLOURS, add_legend, canvas, legend_label, style_of, task_axis
 

@@ -9,10 +9,9 @@ import matplotlib
 import numpy as np
 from matplotlib.image import imsave
 
-from unfading.core.settings import spell
 from unfading.errors import some_of
 from unfading.metrics.kinds import CLASS, LABELS
-from unfading.metrics.summaries import COSTS
+from unfading.metrics.run_metrics import COSTS
 from unfading.report import figures, findings
 from unfading.report.analysis import Chapter, MethodRuns, Section, analyse
 from unfading.report.drawing import HEAT_COLOURS, figure_style
@@ -30,6 +29,7 @@ from unfading.report.tables import (
 )
 from unfading.result import Result, Results
 from unfading.runtime.files import user_path
+from unfading.settings.base import spell
 from unfading.streams.registry import BENCHMARKS
 
 # Larger matrices are drawn as pictures, and their numbers go to a CSV file.

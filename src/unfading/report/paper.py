@@ -8,7 +8,7 @@ from unfading.errors import InputError, unknown_name
 from unfading.metrics.built_in import built_in, is_built_in
 from unfading.metrics.metric import UNKNOWN
 from unfading.metrics.ranking import default_key
-from unfading.metrics.summaries import COSTS
+from unfading.metrics.run_metrics import COSTS
 from unfading.report.analysis import MethodRuns, Section, analyse
 from unfading.report.findings import figure, size, spread
 from unfading.report.published import quoted_name, quoted_notes

@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from unfading.core.text import printable
+from unfading.data.text import printable
 from unfading.report.findings import number
 
 

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from unfading.contract import Array
-from unfading.core.settings import plain
-from unfading.core.text import csv_text, latex_text, markdown_text
-from unfading.metrics.summaries import COSTS
+from unfading.data.text import csv_text, latex_text, markdown_text
+from unfading.metrics.run_metrics import COSTS
 from unfading.report.analysis import MethodComparison, MethodRuns, Section
 from unfading.report.findings import headline_name, number, shown_metrics, size, spread, verdict
+from unfading.settings.base import plain
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from unfading.core.text import printable
+from unfading.data.text import printable
 from unfading.report.analysis import Chapter
 from unfading.report.findings import caveats, findings, number, problems
 from unfading.report.published import published_note, published_table

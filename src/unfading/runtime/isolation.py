@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from unfading.core.hashing import generator
+from unfading.state.hashing import generator
 
 # Both belong to the whole process, so runs on threads must take turns.
 one_run_at_a_time = threading.RLock()

@@ -9,12 +9,12 @@ from pathlib import Path
 from filelock import FileLock
 
 from unfading.contract import Learner
-from unfading.core.hashing import fingerprint
-from unfading.core.state import State
 from unfading.errors import InputError
 from unfading.runtime.files import user_path, writable_folder
-from unfading.runtime.usercode.fingerprints import own_code, users_code
+from unfading.state.hashing import fingerprint
+from unfading.state.stateful import State
 from unfading.store.state_file import read_state, write_state
+from unfading.usercode.fingerprints import own_code, users_code
 
 
 class Checkpoint:

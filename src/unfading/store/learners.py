@@ -8,16 +8,16 @@ from typing import Any
 from warnings import warn
 
 from unfading.contract import Learner, Spec, all_settings
-from unfading.core.migrations import later_settings, without_later_settings
-from unfading.core.presets import HUGGING_FACE
-from unfading.core.settings import spell
-from unfading.core.state import State, pack, unpack
 from unfading.errors import InputError
 from unfading.evaluation.course import Course
-from unfading.learners.estimator import Estimator, as_learner
+from unfading.learners.estimators.estimator import Estimator, as_learner
 from unfading.learners.registry import is_shipped, make_seeded, method_class
 from unfading.runtime.files import user_path, writable_folder
 from unfading.runtime.isolation import isolated
+from unfading.settings.base import spell
+from unfading.settings.presets import HUGGING_FACE
+from unfading.state.migrations import later_settings, without_later_settings
+from unfading.state.stateful import State, pack, unpack
 from unfading.store.state_file import read_state, write_state
 
 

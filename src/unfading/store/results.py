@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from unfading.core.hashing import fingerprint
 from unfading.errors import InputError
 from unfading.result import Result, Results, check_format
 from unfading.runtime.files import not_ours, user_path, writable_folder, write_text
+from unfading.state.hashing import fingerprint
 
 RESULTS = "results.json"
 

@@ -8,14 +8,14 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
-from unfading.core.state import State
 from unfading.errors import DamagedFile
 from unfading.result import check_format
 from unfading.runtime.files import replacing
+from unfading.state.stateful import State
 
 # The JSON travels as an array of bytes, since the header's own size is limited.
 JSON_NAME = "unfading.json"
-FORMAT = 3  # core/migrations.py reads the earlier ones
+FORMAT = 3  # state/migrations.py reads the earlier ones
 
 
 def write_state(path: Path, state: State, like: Path | None = None, **about: Any) -> None:

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from unfading.contract import Array
-from unfading.core.hashing import fingerprint
-from unfading.core.label_sets import label_sets, with_whole_numbers
-from unfading.core.limits import check_limit
-from unfading.core.settings import checked_seed
+from unfading.data.label_sets import label_sets, with_whole_numbers
+from unfading.data.limits import check_limit
 from unfading.errors import InputError
 from unfading.metrics.kinds import NUMBERS, KindFlag, infer_kind
 from unfading.readers.hierarchies import read_hierarchy
+from unfading.settings.base import checked_seed
+from unfading.state.hashing import fingerprint
 from unfading.streams.assembly import (
     RefinementSettings,
     class_warnings,

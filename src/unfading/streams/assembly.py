@@ -11,16 +11,16 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from unfading.contract import Array
-from unfading.core.hashing import generator
-from unfading.core.hierarchy import Hierarchy
-from unfading.core.label_sets import NUMBER
-from unfading.core.limits import check_limit, check_memory
-from unfading.core.settings import Settings
-from unfading.core.text import look_alikes
+from unfading.data.hierarchy import Hierarchy
+from unfading.data.label_sets import NUMBER
+from unfading.data.limits import check_limit, check_memory
+from unfading.data.text import look_alikes
 from unfading.errors import InputError, some_of, unknown_name
 from unfading.metrics.kinds import CLASS, LABELS
 from unfading.metrics.mistakes import parents_in
 from unfading.metrics.scores import indicators
+from unfading.settings.base import Settings
+from unfading.state.hashing import generator
 from unfading.streams.refinement import Splits, draw_order, refine
 from unfading.streams.scenarios import Scenario
 from unfading.streams.stream import Labels, Task, hold_out

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from unfading.core.presets import Preset
-from unfading.core.settings import Settings
 from unfading.result import Result
+from unfading.settings.base import Settings
+from unfading.settings.presets import Preset
 from unfading.streams.stream import Stream
 
 

@@ -8,9 +8,8 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from unfading.contract import Array
-from unfading.core.hierarchy import Hierarchy
-from unfading.core.inputs import ImageFiles
-from unfading.core.settings import checked_seed
+from unfading.data.hierarchy import Hierarchy
+from unfading.data.inputs import ImageFiles
 from unfading.errors import InputError
 from unfading.metrics.kinds import kind_flag
 from unfading.readers.hierarchies import read_hierarchy
@@ -25,6 +24,7 @@ from unfading.readers.images.folders import (
     too_dark,
 )
 from unfading.runtime.files import user_path
+from unfading.settings.base import checked_seed
 from unfading.streams.assembly import (
     Assembled,
     RefinementSettings,

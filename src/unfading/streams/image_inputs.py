@@ -7,13 +7,13 @@ from typing import Annotated
 from pydantic import Field
 
 from unfading.contract import Array
-from unfading.core.hashing import fingerprint
-from unfading.core.inputs import ImageFiles, Inputs
-from unfading.core.settings import Settings
+from unfading.data.inputs import ImageFiles, Inputs
 from unfading.features.backbone import Backbone
 from unfading.features.registry import is_patches, load_backbone
 from unfading.readers.images.folders import ImageSet
 from unfading.runtime.devices import Precision
+from unfading.settings.base import Settings
+from unfading.state.hashing import fingerprint
 
 
 class ImageSettings(Settings):

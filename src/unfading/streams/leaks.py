@@ -8,8 +8,8 @@ from zlib import crc32
 import numpy as np
 
 from unfading.contract import Array
-from unfading.core.hashing import generator
-from unfading.core.inputs import CHUNK_ROWS, ImageFiles, Inputs
+from unfading.data.inputs import CHUNK_ROWS, ImageFiles, Inputs
+from unfading.state.hashing import generator
 from unfading.streams.stream import Stream
 
 # Rows of columns with few values repeat by chance: a test row then as often as a training row.

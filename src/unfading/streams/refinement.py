@@ -7,10 +7,10 @@ from fractions import Fraction
 import numpy as np
 
 from unfading.contract import Array
-from unfading.core.hashing import generator
-from unfading.core.hierarchy import Hierarchy
+from unfading.data.hierarchy import Hierarchy
 from unfading.errors import InputError, some_of
 from unfading.metrics.kinds import CLASS, LABELS
+from unfading.state.hashing import generator
 from unfading.streams.stream import Labels, Task, no_rows
 
 Order = Sequence[Sequence[str]]

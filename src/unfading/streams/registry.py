@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from unfading.core.presets import ON_PIXELS, preset_named
-from unfading.core.settings import plain
 from unfading.errors import InputError, UnfadingError, unknown_name
 from unfading.features.registry import is_patches
 from unfading.metrics.kinds import CLASS
 from unfading.metrics.moments import is_very_skewed
 from unfading.runtime.files import user_path
-from unfading.runtime.usercode.loading import load_object
+from unfading.settings.base import plain
+from unfading.settings.presets import ON_PIXELS, preset_named
 from unfading.streams.benchmark import Benchmark
 from unfading.streams.benchmarks.iirc import IIRC_BENCHMARKS
 from unfading.streams.benchmarks.iirc_tiny import IIRC_TINY
@@ -25,6 +24,7 @@ from unfading.streams.benchmarks.split import SPLIT_BENCHMARKS
 from unfading.streams.benchmarks.ten_part import TEN_PART
 from unfading.streams.benchmarks.toy import IIRC_TOY
 from unfading.streams.stream import Stream
+from unfading.usercode.loading import load_object
 
 PATH_SETTINGS = ("data", "test", "hierarchy")
 

@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from unfading.core.hierarchy import NO_PARENT
-from unfading.core.text import natural_key
+from unfading.data.hierarchy import NO_PARENT
+from unfading.data.text import natural_key
 from unfading.errors import InputError
 from unfading.metrics.kinds import CLASS
 from unfading.streams.stream import Labels, Stream

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from unfading.contract import Array, Learner, Lesson, LessonSize, Privilege, Spec
-from unfading.core.hashing import fingerprint, generator
-from unfading.core.inputs import Inputs, Rearranged, TableRows, inputs_fingerprint
-from unfading.core.large_arrays import rows_of
-from unfading.core.limits import check_limit
+from unfading.data.inputs import Inputs, Rearranged, TableRows, inputs_fingerprint
+from unfading.data.large_arrays import rows_of
+from unfading.data.limits import check_limit
 from unfading.errors import InputError, needs_sentence_model, some_of
 from unfading.metrics.kinds import LABELS, NUMBERS, Kind
+from unfading.state.hashing import fingerprint, generator
 
 
 def no_rows() -> Array:

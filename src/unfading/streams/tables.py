@@ -8,11 +8,9 @@ import numpy as np
 import polars as pl
 
 from unfading.contract import Array
-from unfading.core.hashing import fingerprint
-from unfading.core.inputs import TableRows
-from unfading.core.label_sets import label_sets
-from unfading.core.limits import check_limit
-from unfading.core.settings import checked_seed
+from unfading.data.inputs import TableRows
+from unfading.data.label_sets import label_sets
+from unfading.data.limits import check_limit
 from unfading.errors import InputError, some_of
 from unfading.features.leak_checks import suspect_inputs
 from unfading.features.table_reader import TableReader
@@ -21,6 +19,8 @@ from unfading.readers.tables.columns import Table
 from unfading.readers.tables.periods import column_and_period, group_names
 from unfading.readers.tables.sources import read_sources
 from unfading.readers.tables.supervised import ColumnSettings, Examples
+from unfading.settings.base import checked_seed
+from unfading.state.hashing import fingerprint
 from unfading.streams.assembly import (
     RefinementSettings,
     class_warnings,

@@ -10,17 +10,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from unfading.core.hashing import fingerprint
 from unfading.errors import InputError
 from unfading.learners.registry import method_parts
 from unfading.metrics.chosen import named_metrics, split_direction
 from unfading.result import Result
 from unfading.runtime.files import replacing
 from unfading.runtime.isolation import one_run_at_a_time
-from unfading.runtime.usercode.fingerprints import own_code
-from unfading.runtime.usercode.loading import source_files
+from unfading.state.hashing import fingerprint
 from unfading.study.jobs import Job, MethodChoice, run_job
 from unfading.study.workers import JobProgress
+from unfading.usercode.fingerprints import own_code
+from unfading.usercode.loading import source_files
 
 Files = dict[str, dict[str, bytes]]
 

@@ -10,13 +10,13 @@ from typing import Any, Self
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from unfading import learners
-from unfading.core.limits import check_limit
-from unfading.core.run_options import STUDY_FILE, RunOptions
-from unfading.core.settings import Settings, checked_seed, parse_seeds, spell
+from unfading.data.limits import check_limit
 from unfading.errors import InputError, unknown_name
 from unfading.learners.registry import method_parts, split_method
 from unfading.metrics.chosen import named_metrics
 from unfading.runtime.files import user_path
+from unfading.settings.base import Settings, checked_seed, parse_seeds, spell
+from unfading.settings.run_options import STUDY_FILE, RunOptions
 from unfading.streams.registry import BENCHMARKS, PATH_SETTINGS, is_named
 from unfading.study.jobs import MethodChoice, StreamChoice
 

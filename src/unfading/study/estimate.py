@@ -14,7 +14,7 @@ def estimate_seconds(jobs: list[Job]) -> float | None:
     stream = jobs[0].stream.build(jobs[0].header.seed)
     if len(stream.x.shape) == 2:
         return None
-    from unfading.learners.base.gradient import FORWARD_SHARE, GradientLearner
+    from unfading.learners.gradient.learner import FORWARD_SHARE, GradientLearner
 
     trains = {m: isinstance(m.build(), GradientLearner) for m in {job.method for job in jobs}}
     trained = [job for job in jobs if job.stream is jobs[0].stream and trains[job.method]]
@@ -29,8 +29,8 @@ def estimate_seconds(jobs: list[Job]) -> float | None:
 def _seconds_an_image(job: Job, stream: Stream) -> float:
     import torch
 
-    from unfading.training.feeds import make_feed
-    from unfading.training.model import Model
+    from unfading.networks.feeds import make_feed
+    from unfading.networks.model import Model
 
     with isolated(job.options.threads):
         learner = job.method.build()

@@ -10,15 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from unfading.contract import Learner, Spec, all_settings, setting_sources, setting_warnings
-from unfading.core.hashing import fingerprint
-from unfading.core.run_options import RunOptions
-from unfading.core.settings import checked_seed, spell
-from unfading.core.text import file_name
+from unfading.data.text import file_name
 from unfading.errors import InputError, UnfadingError, describe_crash
 from unfading.evaluation.evaluate import OnProgress, Watchers, describe_run, evaluate_with
 from unfading.evaluation.evaluator import metrics_for
 from unfading.evaluation.learner_calls import check_can_give, scores_of
-from unfading.learners.estimator import as_learner
+from unfading.learners.estimators.estimator import as_learner
 from unfading.learners.registry import make_seeded, method_class, method_parts, split_method
 from unfading.metrics.chosen import (
     Metrics,
@@ -31,13 +28,16 @@ from unfading.metrics.chosen import (
 )
 from unfading.result import Result
 from unfading.runtime.files import user_path
-from unfading.runtime.usercode.fingerprints import code_of, own_code, users_code
-from unfading.runtime.usercode.identity import identity
+from unfading.settings.base import checked_seed, spell
+from unfading.settings.run_options import RunOptions
+from unfading.state.hashing import fingerprint
 from unfading.store.checkpoint import Checkpoint
 from unfading.store.learners import save_learner
 from unfading.streams.registry import PATH_SETTINGS, open_source, short_name, split_for
 from unfading.streams.stream import Stream
 from unfading.study.tensorboard import writing_events
+from unfading.usercode.fingerprints import code_of, own_code, users_code
+from unfading.usercode.identity import identity
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from unfading.core.run_options import RunOptions
 from unfading.errors import InputError, unknown_name
 from unfading.metrics.chosen import Metrics
 from unfading.metrics.kinds import KINDS
 from unfading.metrics.ranking import check_rank, ranking_metric
-from unfading.metrics.summaries import chosen_summaries
+from unfading.metrics.run_metrics import chosen_summaries
 from unfading.result import Results
+from unfading.settings.run_options import RunOptions
 from unfading.store.results import save_results
 from unfading.study.config import Experiment, Study, read_seeds, read_study
 from unfading.study.jobs import Job, MethodChoice, StreamChoice, forget_streams

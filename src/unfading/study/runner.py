@@ -8,14 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol, Self
 
-from unfading.core import text
-from unfading.core.limits import memory_limit
-from unfading.core.presets import preset_named
-from unfading.core.run_options import RunOptions
+from unfading.data import text
+from unfading.data.limits import memory_limit
 from unfading.errors import InputError
 from unfading.result import Result
 from unfading.runtime.devices import pick_device
 from unfading.runtime.files import user_path
+from unfading.settings.presets import preset_named
+from unfading.settings.run_options import RunOptions
 from unfading.store.results import RunStore, check_results_folder
 from unfading.study.cluster import DaskWorkers, ExecutorWorkers
 from unfading.study.jobs import Job, JobMaker, run_job

@@ -10,7 +10,7 @@ from unfading.metrics.chosen import check_direction, split_direction
 from unfading.metrics.kinds import KINDS
 from unfading.metrics.metric import HIGHER, LOWER, UNKNOWN, Metric
 from unfading.metrics.ranking import default_key
-from unfading.metrics.summaries import chosen_summaries, metric_of
+from unfading.metrics.run_metrics import chosen_summaries, metric_of
 from unfading.result import Result
 from unfading.study.config import Range, Study
 from unfading.study.jobs import Job, MethodChoice, StreamChoice

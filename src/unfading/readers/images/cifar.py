@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from unfading.contract import Array
-from unfading.core.inputs import ImageFiles, Inputs, join_inputs
+from unfading.data.inputs import ImageFiles, Inputs, join_inputs
 from unfading.errors import InputError, some_of
 from unfading.readers.download import download
 from unfading.readers.images.folders import ImageSet, class_folders, split_folders

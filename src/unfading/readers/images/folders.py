@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from unfading.contract import Array
-from unfading.core.inputs import ImageFiles, Inputs, inputs_fingerprint
-from unfading.core.text import canonical, natural_key
+from unfading.data.inputs import ImageFiles, Inputs, inputs_fingerprint
+from unfading.data.text import canonical, natural_key
 from unfading.errors import InputError, some_of
 
 IMAGE_SUFFIXES = (

@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from unfading.contract import Array
-from unfading.core.label_sets import NUMBER
-from unfading.core.text import WHOLE_NUMBER
+from unfading.data.label_sets import NUMBER
+from unfading.data.text import WHOLE_NUMBER
 from unfading.errors import InputError
 from unfading.readers.tables import spellings
 from unfading.readers.tables.conventions import (

@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 from charset_normalizer import from_bytes
 
-from unfading.core.limits import check_limit, check_memory
-from unfading.core.text import from_csv_text
+from unfading.data.limits import check_limit, check_memory
+from unfading.data.text import from_csv_text
 from unfading.errors import InputError
 from unfading.readers.tables.grid import HEAD_ROWS, Dialect, Sheet, find_header, from_grid
 

@@ -11,10 +11,10 @@ import polars as pl
 from pydantic import PositiveInt, field_validator
 
 from unfading.contract import Array
-from unfading.core.limits import check_limit
-from unfading.core.settings import Settings
-from unfading.core.text import canonical
+from unfading.data.limits import check_limit
+from unfading.data.text import canonical
 from unfading.errors import InputError, unknown_name
+from unfading.settings.base import Settings
 
 HEAD_ROWS = 200
 TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")

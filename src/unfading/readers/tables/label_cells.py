@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from unfading.contract import Array
-from unfading.core.label_sets import Names, label_set, with_whole_numbers
+from unfading.data.label_sets import Names, label_set, with_whole_numbers
 from unfading.errors import InputError
 from unfading.metrics.scores import indicators
 from unfading.readers.tables.columns import Table

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from unfading.core.limits import check_limit, check_memory
-from unfading.core.text import natural_key
+from unfading.data.limits import check_limit, check_memory
+from unfading.data.text import natural_key
 from unfading.errors import InputError, first_line
 from unfading.readers.images.folders import is_hidden
 from unfading.readers.tables.delimited import as_utf8, read_delimited

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from unfading.core.limits import check_limit
+from unfading.data.limits import check_limit
 from unfading.errors import InputError, some_of
 from unfading.readers.tables.grid import Dialect, Sheet
 from unfading.readers.tables.sheets import is_list_of_tables, read_sheet, table_files

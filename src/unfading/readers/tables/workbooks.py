@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from unfading.core.limits import check_memory
+from unfading.data.limits import check_memory
 from unfading.errors import InputError, first_line, unknown_name
 from unfading.readers.tables.grid import HEAD_ROWS, Dialect, Sheet, find_header, from_grid
 

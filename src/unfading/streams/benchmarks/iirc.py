@@ -10,14 +10,14 @@ from typing import Any, Literal
 
 from pydantic import PositiveInt
 
-from unfading.core.hierarchy import Hierarchy
-from unfading.core.presets import ON_PIXELS, Preset
-from unfading.core.settings import checked_seed
+from unfading.data.hierarchy import Hierarchy
 from unfading.errors import InputError, unknown_name
 from unfading.readers.images.cifar import read_cifar
 from unfading.readers.images.folders import ImageSet
 from unfading.readers.images.imagenet import read_imagenet
 from unfading.result import Result
+from unfading.settings.base import checked_seed
+from unfading.settings.presets import ON_PIXELS, Preset
 from unfading.streams.benchmark import Benchmark
 from unfading.streams.image_inputs import ImageSettings, image_inputs
 from unfading.streams.refinement import Splits, draw_order, refine

@@ -4,10 +4,10 @@ from collections import Counter
 from fractions import Fraction
 from typing import Any
 
-from unfading.core.hierarchy import Hierarchy
-from unfading.core.settings import checked_seed
+from unfading.data.hierarchy import Hierarchy
 from unfading.readers.images.tiny_imagenet import read_tiny_imagenet
 from unfading.result import Result
+from unfading.settings.base import checked_seed
 from unfading.streams.benchmark import Benchmark
 from unfading.streams.benchmarks.iirc import (
     BenchmarkSettings,

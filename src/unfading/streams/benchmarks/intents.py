@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import PositiveInt
 
-from unfading.core.hierarchy import Hierarchy
-from unfading.core.inputs import Inputs, TableRows
-from unfading.core.settings import checked_seed
+from unfading.data.hierarchy import Hierarchy
+from unfading.data.inputs import Inputs, TableRows
 from unfading.errors import InputError
 from unfading.readers.intents import read_intents
+from unfading.settings.base import checked_seed
 from unfading.streams.assembly import rows_by_class
 from unfading.streams.benchmark import Benchmark
 from unfading.streams.benchmarks.split import (

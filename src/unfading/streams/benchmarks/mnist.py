@@ -7,16 +7,16 @@ import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from unfading.contract import Array
-from unfading.core.hashing import fingerprint, generator
-from unfading.core.hierarchy import NO_PARENT
-from unfading.core.inputs import Rearranged
-from unfading.core.limits import check_limit, check_memory
-from unfading.core.presets import PLAIN_SGD, BySize, Preset, Values
-from unfading.core.settings import checked_seed
+from unfading.data.hierarchy import NO_PARENT
+from unfading.data.inputs import Rearranged
+from unfading.data.limits import check_limit, check_memory
 from unfading.errors import InputError
 from unfading.metrics.kinds import CLASS
 from unfading.readers.images.folders import ImageSet
 from unfading.readers.images.mnist import FASHION, MNIST, read_mnist
+from unfading.settings.base import checked_seed
+from unfading.settings.presets import PLAIN_SGD, BySize, Preset, Values
+from unfading.state.hashing import fingerprint, generator
 from unfading.streams.benchmark import Benchmark
 from unfading.streams.benchmarks.split import ClassicSettings, ClassSplitSettings, split
 from unfading.streams.image_inputs import image_inputs

@@ -9,15 +9,15 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from unfading.contract import Array
-from unfading.core.hashing import generator
-from unfading.core.hierarchy import Hierarchy
-from unfading.core.inputs import Inputs
-from unfading.core.presets import FEATURES, PLAIN_SGD, SOFTMAX, Preset
-from unfading.core.settings import Settings, checked_seed
+from unfading.data.hierarchy import Hierarchy
+from unfading.data.inputs import Inputs
 from unfading.errors import InputError
 from unfading.readers.images.cifar import alphabetical_classes, read_cifar
 from unfading.readers.images.folders import ImageSet
 from unfading.readers.images.tiny_imagenet import read_tiny_imagenet
+from unfading.settings.base import Settings, checked_seed
+from unfading.settings.presets import FEATURES, PLAIN_SGD, SOFTMAX, Preset
+from unfading.state.hashing import generator
 from unfading.streams.benchmark import Benchmark
 from unfading.streams.image_inputs import ImageSettings, image_inputs
 from unfading.streams.refinement import Splits, refine

@@ -10,12 +10,12 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from unfading.contract import Array
-from unfading.core.hashing import generator
-from unfading.core.limits import check_limit, check_memory
-from unfading.core.presets import Preset
-from unfading.core.settings import Settings, checked_seed
+from unfading.data.limits import check_limit, check_memory
 from unfading.errors import InputError
 from unfading.runtime.isolation import isolated
+from unfading.settings.base import Settings, checked_seed
+from unfading.settings.presets import Preset
+from unfading.state.hashing import generator
 from unfading.streams.benchmark import Benchmark
 from unfading.streams.stream import Stream, Task
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from unfading.core.settings import spell
-from unfading.core.text import natural_key
+from unfading.data.text import natural_key
 from unfading.errors import InputError
 from unfading.readers.tables.columns import Table
 from unfading.readers.tables.grid import Dialect
 from unfading.readers.tables.sheets import read_sheet
 from unfading.runtime.files import not_ours, writable_folder, write_text, write_unless_there
+from unfading.settings.base import spell
 from unfading.streams.assembly import rows_by_group
 from unfading.streams.benchmarks.ten_part import TenPartSettings, draw_parts
 from unfading.streams.stream import Stream, Task

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from unfading.core.hashing import generator
-from unfading.core.hierarchy import Hierarchy
-from unfading.core.limits import check_limit, check_memory
-from unfading.core.presets import FEATURES, Preset
-from unfading.core.settings import Settings, checked_seed
+from unfading.data.hierarchy import Hierarchy
+from unfading.data.limits import check_limit, check_memory
+from unfading.settings.base import Settings, checked_seed
+from unfading.settings.presets import FEATURES, Preset
+from unfading.state.hashing import generator
 from unfading.streams.benchmark import Benchmark
 from unfading.streams.refinement import Splits, draw_order, refine
 from unfading.streams.stream import Stream

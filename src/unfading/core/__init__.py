@@ -1,1 +1,0 @@
-"""What every layer builds on."""

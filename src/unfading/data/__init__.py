@@ -1,0 +1,1 @@
+"""Inputs, hierarchies, label sets and text, as every layer holds them."""

@@ -1,0 +1,1 @@
+"""The methods that keep sums of features, and take no gradient steps."""

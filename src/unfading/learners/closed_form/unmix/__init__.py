@@ -1,0 +1,230 @@
+"""Class means that explain each other."""
+
+import math
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field, PositiveFloat
+
+from unfading.contract import Array, Learner, Lesson, Spec, check_vectors
+from unfading.data.hierarchy import NO_PARENT
+from unfading.data.inputs import CHUNK_ROWS, Inputs, in_chunks
+from unfading.data.limits import check_memory
+from unfading.errors import InputError
+from unfading.learners.closed_form.label_sets import sets_of
+from unfading.learners.closed_form.unmix import budget
+from unfading.learners.closed_form.unmix.discriminant import discriminant
+from unfading.learners.closed_form.unmix.few_examples import (
+    child_scores,
+    shared_out,
+    small_families,
+)
+from unfading.learners.closed_form.unmix.links import find_parents
+from unfading.learners.closed_form.unmix.moments import MOST_GROUPS, Moments
+from unfading.learners.closed_form.unmix.packing import PackedMoments
+from unfading.learners.hcv import with_ancestors
+from unfading.learners.margins import margins
+from unfading.metrics.classes import softmax
+from unfading.metrics.moments import centre_and_scale
+from unfading.settings import base
+from unfading.settings.resolution import Layer, Source
+from unfading.state.hashing import generator
+
+FEATURES_AN_INPUT, FEWEST_FEATURES, ENOUGH_FEATURES = 8, 512, 4096
+
+
+class Unmix(Learner):
+    """Class means and one covariance, from which it finds the hierarchy. Stores no rows.
+
+    It is linear discriminant analysis on the inputs and `features` random ReLU features of them.
+    After each task it unmixes old classes' means into later ones' to find parents (links.py), and
+    it predicts the best class with its ancestors (discriminant.py). `ridge` is in rows: the
+    covariance counts that many more, whose features are uncorrelated.
+
+    With `megabytes`, it pools its features to stay within that size (budget.py). Where `learn`
+    gives it the hierarchy, it uses that, and takes care of small children (few_examples.py).
+    """
+
+    class Settings(base.Settings):
+        features: Annotated[int, Field(ge=0, le=100_000)] | None = None
+        ridge: PositiveFloat = 600.0
+        megabytes: PositiveFloat | None = None
+
+    name = "unmix"
+    learns_with = ("scipy.optimize", "scipy.special")
+    targets = ("labels",)
+
+    def default_layers(self, spec: Spec) -> list[Layer]:
+        features = {"features": _default_features(spec.input_shape[0])}
+        return [*super().default_layers(spec), Layer(Source.RULE, features)]
+
+    def check(self, spec: Spec) -> None:
+        super().check(spec)
+        check_vectors(self, spec)
+        self._check_room(self._pool_count(sets=0, classes=0, has_hierarchy=False), sets=0)
+
+    def start(self, spec: Spec, seed: int) -> None:
+        super().start(spec, seed)
+        inputs, rng = spec.input_shape[0], generator(seed, "random features")
+        added = self._width - inputs
+        self.pool_of: Array | None = None  # each feature's pool, under a budget
+        if self.settings.megabytes is None:
+            self.projection = rng.standard_normal((inputs, added), np.float32) / inputs**0.5
+            self.shifts = rng.standard_normal(added, np.float32) / 2
+        else:
+            # These are not stored, so they come from the generator that NumPy never changes.
+            drawn = np.random.RandomState(seed).standard_normal((inputs + 1, added))
+            self.projection = (drawn[:-1] / inputs**0.5).astype(np.float32)
+            self.shifts = (drawn[-1] / 2).astype(np.float32)
+            pools = self._pool_count(sets=0, classes=0, has_hierarchy=False)
+            self.pool_of = (rng.permutation(self._width) % pools).astype(np.int32)
+        self.centre, self.scale = np.zeros(inputs, np.float32), np.ones(inputs, np.float32)
+        width = self._width if self.pool_of is None else int(self.pool_of.max()) + 1
+        self.moments = PackedMoments(width)
+        # Rows are summed up by their set of labels, which is usually one class.
+        self.label_sets = np.zeros((0, 0), dtype=bool)
+        self.first_tasks, self.set_parents = np.zeros((2, 0), dtype=np.int64)
+        self.weights, self.biases = np.zeros((0, width), np.float32), np.zeros(0)
+        # The sets in small families. Their log-odds follow the sets' own rows of the weights.
+        self.small_children = np.zeros(0, dtype=np.int64)
+        self.tasks = self.steps = self.stored_rows = 0
+
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict()
+        if self.settings.megabytes is not None:
+            del state["projection"], state["shifts"]
+        return state
+
+    def learn(self, lesson: Lesson) -> None:
+        x = np.asarray(lesson.x)
+        sets, label_sets = sets_of(lesson.y, self.label_sets)
+        pools = self._pool_count(len(label_sets), lesson.y.shape[1], lesson.hierarchy is not None)
+        self._check_room(pools, len(label_sets))
+        new = (0, len(label_sets) - len(self.label_sets))
+        self.label_sets = label_sets
+        self.first_tasks = np.pad(self.first_tasks, new, constant_values=self.tasks)
+        self.set_parents = np.pad(self.set_parents, new, constant_values=NO_PARENT)
+        if not self.tasks:
+            self.centre, self.scale = (part.astype(np.float32) for part in centre_and_scale(x))
+
+        moments = self.moments.unpacked()
+        if self.pool_of is not None and pools < len(moments.scatter):
+            into = budget.merged_pools(self.pool_of, pools)
+            moments.merge_features(into)
+            self.pool_of = into[self.pool_of]
+        places = moments.deal(x, sets, MOST_GROUPS if self.pool_of is None else budget.GROUPS)
+        for start in range(0, len(x), CHUNK_ROWS):
+            chunk = slice(start, start + CHUNK_ROWS)
+            moments.add(self._features(x[chunk]), places[chunk])
+        self.moments = PackedMoments.of(moments, is_compact=self.pool_of is not None)
+        self.tasks += 1
+        self._fit(moments, lesson)
+
+    def _fit(self, moments: Moments, lesson: Lesson) -> None:
+        ridge = self._ridge_rows(moments)
+        centre, directions, geometry = moments.whiten(ridge)
+        is_lone = self.label_sets.sum(axis=1) == 1
+        is_small = np.zeros(len(is_lone), dtype=bool)
+        if lesson.hierarchy is not None:
+            names = [lesson.class_names[each] for each in self.label_sets.argmax(axis=1)]
+            self.set_parents = lesson.hierarchy.parent_numbers(names)
+            is_small = small_families(self.set_parents, geometry.counts)
+        elif not self.spec.single_label:
+            self.set_parents = find_parents(geometry, self.first_tasks, self.set_parents, is_lone)
+        mix, biases = discriminant(geometry, np.where(is_small, NO_PARENT, self.set_parents))
+        self.weights = mix.astype(np.float32) @ directions
+        self.biases = biases - self.weights @ centre
+
+        self.small_children = np.flatnonzero(is_small)
+        if lesson.hierarchy is not None and is_small.any():
+            untaught = lesson.hierarchy.untaught_shares(names)
+            weights, biases = child_scores(
+                moments, self.set_parents, self.small_children, untaught, ridge
+            )
+            self.weights = np.vstack([self.weights, weights])
+            self.biases = np.append(self.biases, biases)
+
+    def _ridge_rows(self, moments: Moments) -> float:
+        """A pool is less noisy than a feature, and so needs less."""
+        if self.pool_of is None:
+            return float(self.settings.ridge)
+        pools = len(moments.scatter)
+        least = budget.least_ridge_share(pools, self.tasks) * moments.counts.sum()
+        return float(max(self.settings.ridge * pools / self._width, least))
+
+    def predict(self, x: Inputs) -> Array:
+        if not self.tasks:
+            return np.zeros((len(x), 0), dtype=bool)
+        best = in_chunks(lambda chunk: self._scores(chunk).argmax(axis=1), x)
+        return np.asarray(with_ancestors(self.label_sets, self.parents)[best])
+
+    def predict_scores(self, x: Inputs) -> Array:
+        sets = with_ancestors(self.label_sets, self.parents)
+        return in_chunks(lambda chunk: margins(self._scores(chunk), sets), x)
+
+    def predict_proba(self, x: Inputs) -> Array:
+        """Of the class that a row would be labelled with. They are often too sure."""
+        return in_chunks(lambda chunk: softmax(self._scores(chunk)) @ self.label_sets, x)
+
+    @property
+    def parents(self) -> Array:
+        """Each class's parent, or -1."""
+        parents, class_of = np.full(self.label_sets.shape[1], NO_PARENT), self.label_sets.argmax(1)
+        linked = np.flatnonzero(self.set_parents != NO_PARENT)
+        parents[class_of[linked]] = class_of[self.set_parents[linked]]
+        return parents
+
+    def diagnostics(self) -> dict[str, Any]:
+        return {} if self.spec.single_label else {"parents": self.parents}
+
+    def provenance(self) -> dict[str, str]:
+        return {"device": "cpu", "trainer": "exact"}
+
+    @property
+    def _width(self) -> int:
+        inputs, added = self.spec.input_shape[0], self.settings.features
+        return inputs + (_default_features(inputs) if added is None else int(added))
+
+    def _scores(self, x: Array) -> Array:
+        outputs = np.asarray(self._features(x) @ self.weights.T + self.biases)
+        if not len(self.small_children):
+            return outputs
+        scores, log_odds = np.hsplit(outputs, [len(self.label_sets)])
+        return shared_out(scores, log_odds, self.set_parents, self.small_children)
+
+    def _features(self, x: Array) -> Array:
+        features = np.asarray(x - self.centre, dtype=np.float32)
+        features /= self.scale
+        if len(self.shifts):
+            added = np.maximum(features @ self.projection + self.shifts, 0)
+            features = np.hstack([features, added])
+        return features if self.pool_of is None else budget.pooled(features, self.pool_of)
+
+    def _pool_count(self, sets: int, classes: int, has_hierarchy: bool) -> int:
+        if self.settings.megabytes is None:
+            return self._width
+        fixed = budget.fixed_bytes(self.spec.input_shape[0], self._width, sets, classes)
+        each = budget.pool_bytes(sets, has_hierarchy)
+        pools = min(budget.most_pools(1e6 * self.settings.megabytes - fixed, each), self._width)
+        fewest = min(budget.FEWEST_POOLS, self._width)
+        if pools < fewest:
+            needed = math.ceil((fixed + fewest * (fewest + 1 + each)) / 1e3) / 1e3
+            raise InputError(
+                f"unmix needs at least megabytes={needed:g} for {self._width:,} features and "
+                f"{classes:,} classes, not {self.settings.megabytes:g}."
+            )
+        return pools
+
+    def _check_room(self, width: int, sets: int) -> None:
+        """The scatter, its factor and its triangles; the groups; the sets' geometry."""
+        groups = sets * MOST_GROUPS
+        needed = 12 * width**2 + 12 * groups * width + 40 * groups * sets
+        what = f"unmix on {width:,} features"
+        if sets:
+            what += f" and {sets:,} sets of labels"
+        check_memory(needed, what)
+
+
+def _default_features(inputs: int) -> int:
+    wanted = max(FEATURES_AN_INPUT * inputs, FEWEST_FEATURES)
+    return max(min(wanted, ENOUGH_FEATURES - inputs), 0)

@@ -1,0 +1,50 @@
+"""Experience replay with asymmetric cross-entropy (Caccia et al., 2022)."""
+
+from typing import ClassVar
+
+from torch import Tensor
+
+from unfading.contract import Lesson, Spec
+from unfading.errors import InputError
+from unfading.learners.gradient.drawing import DrawingLearner
+from unfading.trainers.plan import Batch, Plan
+
+
+class ERACE(DrawingLearner):
+    """Replay in which new rows cannot push down the classes that their batch lacks.
+
+    CE(batch, over its own classes) + CE(a draw of stored rows, over all classes so far).
+    """
+
+    name = "er-ace"
+    targets = ("labels",)
+    custom_step = True
+    recipes: ClassVar = {"*": {"loss": "cross_entropy", "outputs": "seen", "reservoir": True}}
+
+    def check(self, spec: Spec) -> None:
+        if spec.kind == "labels" or self.settings.loss != "cross_entropy":
+            raise InputError(f"{self.name} needs one class a row, and loss=cross_entropy.")
+        super().check(spec)
+
+    def prepare(self, lesson: Lesson) -> None:
+        """New classes meet old ones only among the stored rows, so those must include them."""
+        super().prepare(lesson)
+        if not self.reservoir:
+            self.store(lesson)
+
+    def consolidate(self, lesson: Lesson) -> None:
+        if not self.reservoir:
+            self.is_first_call("memory", lesson)  # the rows are stored already
+        super().consolidate(lesson)
+
+    def plan(self, lesson: Lesson) -> Plan:
+        model = self.model
+
+        def present(batch: Batch) -> Tensor:
+            return batch.targets.any(dim=0)
+
+        def replayed(batch: Batch, features: Tensor, outputs: Tensor) -> Tensor:
+            old = batch.replay_batch
+            return model.loss(model(old.inputs), old.targets) if old else outputs.new_zeros(())
+
+        return self.amended(super().plan(lesson), replayed, rivals=present, **self.drawn(lesson))

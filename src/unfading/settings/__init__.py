@@ -1,0 +1,1 @@
+"""Settings, presets and run options, and where each value comes from."""

@@ -1,0 +1,1 @@
+"""Saved state: packing, fingerprints and migrations."""

@@ -1,0 +1,1 @@
+"""Plans, timetables and the trainers that follow them."""

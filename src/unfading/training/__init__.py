@@ -1,1 +1,0 @@
-"""Recipes, networks, plans and the two trainers."""
