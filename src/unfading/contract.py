@@ -23,7 +23,7 @@ from unfading.settings.resolution import (
     resolve,
 )
 from unfading.state.inheritance import check_parents
-from unfading.state.migrations import kind_of_spec
+from unfading.state.migrations.gradient import kind_of_spec
 from unfading.state.stateful import State, Stateful, pack, unpack
 
 if TYPE_CHECKING:

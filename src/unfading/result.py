@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from unfading.errors import InputError
-from unfading.state.migrations import kind_of_result
+from unfading.state.migrations.results import kind_of_result
 
 FORMAT = 1  # of results; state files have a number of their own
 Row = list[float | None]

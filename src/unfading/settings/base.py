@@ -27,7 +27,7 @@ class Settings(BaseModel):
     )
     # Pairs of settings of which only one may have a value, such as steps and epochs.
     alternatives: ClassVar[tuple[tuple[str, str], ...]] = ()
-    # For users' classes; see state/migrations.py.
+    # For users' classes; see state/migrations/.
     added_later: ClassVar[tuple[str, ...]] = ()
     formerly: ClassVar[dict[str, Any]] = {}
     is_generated: ClassVar[bool] = False  # if so, its fields were copied from other classes

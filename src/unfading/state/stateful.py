@@ -55,7 +55,7 @@ class Stateful:
     """An object whose attributes are its state, but for those named in `transient`.
 
     A user's class that changes its attributes raises its `state_version`, and its `upgrade(saved)`
-    edits a state of `saved.version` into the next. Ours have their steps in state/migrations.py.
+    edits a state of `saved.version` into the next. Ours have their steps in state/migrations/.
     In our own classes, and in any that declares a version, an attribute that is missing or unknown
     is an error.
     """

@@ -15,7 +15,7 @@ from unfading.state.stateful import State
 
 # The JSON travels as an array of bytes, since the header's own size is limited.
 JSON_NAME = "unfading.json"
-FORMAT = 3  # state/migrations.py reads the earlier ones
+FORMAT = 3  # state/migrations/ reads the earlier ones
 
 
 def write_state(path: Path, state: State, like: Path | None = None, **about: Any) -> None:

@@ -15,7 +15,7 @@ from unfading.data.inputs import Inputs
 from unfading.errors import DamagedFile, InputError
 from unfading.evaluation.course import Course
 from unfading.evaluation.learner_calls import scores_of
-from unfading.state.migrations import upgrade_model
+from unfading.state.migrations.models import upgrade_model
 from unfading.state.stateful import pack, unpack
 from unfading.store.learners import learner_content, restored_learner
 from unfading.store.state_file import read_state, write_state

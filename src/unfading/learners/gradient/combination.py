@@ -16,7 +16,8 @@ from unfading.learners.gradient.parts import Shared, conflict
 from unfading.networks.recipes import Recipe
 from unfading.settings.resolution import Layer
 from unfading.state.inheritance import hidden_method, last_called
-from unfading.state.migrations import later_settings, state_of_parts
+from unfading.state.migrations import later_settings
+from unfading.state.migrations.gradient import state_of_parts
 from unfading.state.stateful import VERSIONS, SavedObject
 
 
