@@ -8,6 +8,7 @@ import pickle
 import socket
 import tarfile
 import threading
+from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -25,6 +26,7 @@ from unfading.features.pretrained import Pretrained
 from unfading.features.registry import load_backbone
 from unfading.readers.images import cifar
 from unfading.runtime.progress import listening
+from unfading.streams.benchmarks import iirc
 from unfading.streams.benchmarks.iirc import metadata
 
 CLASSES = tuple(sorted(metadata("cil-cifar").layout))
@@ -83,7 +85,7 @@ def test_every_form_gives_the_same_images(form, tmp_path):
             (tmp_path / split / name).mkdir(parents=True)
             (tmp_path / split / name / "0.png").write_bytes(as_png(each))
     images = cifar.read_cifar(
-        tmp_path if form in ("unpacked", "parquet", "folders") else source, CLASSES
+        cifar.CIFAR100, tmp_path if form in ("unpacked", "parquet", "folders") else source
     )
     rows = [split[name][0] for split in (images.train, images.test) for name in CLASSES]
     np.testing.assert_array_equal(images.x[rows], PIXELS)
@@ -113,26 +115,27 @@ def test_faulty_data_is_named(cli):
 @pytest.fixture
 def served(tmp_path, monkeypatch):
     (tmp_path / "site").mkdir()
-    content = archive(tmp_path / "site" / cifar.ARCHIVE).read_bytes()
+    content = archive(tmp_path / "site" / cifar.CIFAR100.archive).read_bytes()
     server = ThreadingHTTPServer(
         ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
     )
     threading.Thread(target=server.serve_forever, daemon=True).start()
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(cifar, "URL", f"http://127.0.0.1:{server.server_port}/{cifar.ARCHIVE}")
-    monkeypatch.setattr(cifar, "CHECKSUM", f"md5:{hashlib.md5(content).hexdigest()}")
-    yield tmp_path / "site" / cifar.ARCHIVE
+    url = f"http://127.0.0.1:{server.server_port}/{cifar.CIFAR100.archive}"
+    checksum = f"md5:{hashlib.md5(content).hexdigest()}"
+    monkeypatch.setattr(iirc, "CIFAR100", replace(cifar.CIFAR100, url=url, checksum=checksum))
+    yield tmp_path / "site" / cifar.CIFAR100.archive
     server.shutdown()
 
 
 def test_a_download_shows_progress_and_is_kept(served):
     heard = []
     with listening(lambda what, done, total: heard.append(done / total)):
-        np.testing.assert_array_equal(cifar.read_cifar(None, CLASSES).x, PIXELS)
+        np.testing.assert_array_equal(cifar.read_cifar(iirc.CIFAR100, None).x, PIXELS)
     assert heard[0] < heard[-1] == 1
     served.unlink()
     cifar.read_cifar.cache_clear()
-    assert len(cifar.read_cifar(None, CLASSES).x) == 200
+    assert len(cifar.read_cifar(iirc.CIFAR100, None).x) == 200
 
 
 def test_a_download_is_tried_again_and_a_status_is_named(served, cli, monkeypatch):
@@ -144,7 +147,7 @@ def test_a_download_is_tried_again_and_a_status_is_named(served, cli, monkeypatc
         lambda self: self.send_error(failures.pop()) if failures else answer(self),
     )
     assert cli("describe iirc-cifar").is_refusal("HTTP status 503") and len(failures) == 1
-    assert len(cifar.read_cifar(None, CLASSES).x) == 200
+    assert len(cifar.read_cifar(iirc.CIFAR100, None).x) == 200
 
 
 def test_a_bad_or_impossible_download_leaves_nothing(served, cli, monkeypatch, tmp_path):
@@ -153,12 +156,9 @@ def test_a_bad_or_impossible_download_leaves_nothing(served, cli, monkeypatch, t
     assert cli("describe iirc-cifar").is_refusal("checksum")
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        monkeypatch.setattr(
-            cifar, "URL", f"http://127.0.0.1:{deaf.getsockname()[1]}/{cifar.ARCHIVE}"
-        )
-        assert cli("describe iirc-cifar").is_refusal(
-            cifar.URL, str(tmp_path / "cache" / "cifar100")
-        )
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}/{served.name}"
+        monkeypatch.setattr(iirc, "CIFAR100", replace(iirc.CIFAR100, url=url))
+        assert cli("describe iirc-cifar").is_refusal(url, str(tmp_path / "cache" / "cifar100"))
     assert not list((tmp_path / "cache" / "cifar100").iterdir())
 
 

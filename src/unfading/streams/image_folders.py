@@ -1,16 +1,18 @@
 """A user's images, one folder a class, as a stream."""
 
 from collections.abc import Callable
+from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, PositiveInt, model_validator
 
 from unfading.contract import Array
 from unfading.data.hierarchy import Hierarchy
 from unfading.data.inputs import ImageFiles
-from unfading.errors import InputError
+from unfading.data.limits import check_limit
+from unfading.errors import InputError, some_of
 from unfading.metrics.kinds import kind_flag
 from unfading.readers.hierarchies import read_hierarchy
 from unfading.readers.images.folders import (
@@ -33,8 +35,10 @@ from unfading.streams.assembly import (
     refinement_tasks,
     split_tasks,
 )
-from unfading.streams.image_inputs import ImageSettings, image_inputs
+from unfading.streams.class_splits import Order, classes_by_task, task_sizes
+from unfading.streams.image_streams import ImageStreamSettings, as_seen
 from unfading.streams.leaks import with_leak_warning
+from unfading.streams.refinement import Splits, refine
 from unfading.streams.scenarios import in_scenario
 from unfading.streams.stream import Stream
 
@@ -42,17 +46,32 @@ from unfading.streams.stream import Stream
 Read = tuple[ImageSet, Callable[[int], tuple[Assembled, list[str]]]]
 
 
-class FolderSettings(ImageSettings, RefinementSettings):
+class FolderSettings(ImageStreamSettings, RefinementSettings):
     test: Path | None = None
     task: Literal["folder"] | None = None
     kind: Annotated[Literal["classification"] | None, BeforeValidator(kind_flag)] = None
+    tasks: PositiveInt | None = None
+    order: Order | None = None
+
+    @property
+    def is_class_split(self) -> bool:
+        return self.tasks is not None or self.order is not None
+
+    @model_validator(mode="after")
+    def _has_one_way_to_cut_tasks(self) -> Self:
+        if self.is_class_split and (self.task or self.hierarchy is not None):
+            raise ValueError("tasks and order are for classes without a hierarchy or task=folder")
+        if self.order is not None and not (self.tasks or self.classes_per_task):
+            raise ValueError("order needs tasks or classes_per_task")
+        return self
 
 
 def from_images(folder: str | Path, seed: int = 0, **settings: Any) -> Stream:
     """Class folders, or train/ and test/ with class folders in each.
 
     With a `hierarchy`, IIRC's rule cuts the tasks. With `task="folder"`, the folders above the
-    classes are domains, one task each. Otherwise classes arrive a few at a time.
+    classes are domains, one task each. Otherwise classes arrive a few at a time: in so many
+    `tasks`, and in that `order`.
     """
     return open_images(folder, **settings)(seed)
 
@@ -66,24 +85,22 @@ def open_images(folder: str | Path, /, **settings: Any) -> Callable[[int], Strea
 
     def stream(seed: int) -> Stream:
         (y, tasks, labels), warnings = assemble(checked_seed(seed))
-        x, inputs_id = image_inputs(images, chosen, 32)
         built = Stream(
             root.absolute().name,
-            x,
+            images.x,
             y,
             tasks,
             labels,
             recipe=labels.kind.recipes["features" if chosen.backbone else "images"],
             seed=seed,
             settings=chosen.as_json(),
-            pretrained=chosen.pretrained,
-            inputs_id=inputs_id,
             row_names=images.row_names,
             notes={"source": images.source, "images": len(images.x)},
             warnings=tuple(warnings),
             origin=images.fingerprint,
         )
-        return in_scenario(with_leak_warning(built, images.x), chosen.scenario)
+        built = in_scenario(with_leak_warning(built, images.x), chosen.scenario)
+        return as_seen(built, images, chosen, 32, len(labels.classes) < len(images.train))
 
     return stream
 
@@ -98,11 +115,28 @@ def _by_class(root: Path, chosen: FolderSettings, hierarchy: Hierarchy | None) -
     test = images.test if found.test else None
 
     def assemble(seed: int) -> tuple[Assembled, list[str]]:
+        if chosen.is_class_split:
+            return _class_split(images, chosen, seed), warnings
         return refinement_tasks(
             images.train, test, hierarchy, chosen, seed, len(images.x)
         ), warnings
 
     return images, assemble
+
+
+def _class_split(images: ImageSet, chosen: FolderSettings, seed: int) -> Assembled:
+    """The classes are numbered in the order of their folders' names."""
+    classes, train, test = list(images.train), images.train, images.test
+    check_limit("classes", len(classes), "The data")
+    if unseen := [name for name in test if name not in train]:
+        raise InputError(f"The test data has classes without training rows: {some_of(unseen)}.")
+    if not test:
+        parts = split_tasks(classes, list(train.values()), None, chosen, seed)
+        train, test = {p.name: p.train for p in parts}, {p.name: p.test for p in parts}
+    sizes = task_sizes(len(classes), chosen.tasks, chosen.first_classes, chosen.classes_per_task)
+    order = classes_by_task(classes, "drawn" if chosen.order is None else chosen.order, sizes, seed)
+    flat = Hierarchy(dict.fromkeys(classes))
+    return refine(Splits.cut(train, test, Fraction(0)), flat, order, len(images.x))
 
 
 def _by_domain(root: Path, chosen: FolderSettings, hierarchy: Hierarchy | None) -> Read:

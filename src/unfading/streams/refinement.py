@@ -114,7 +114,7 @@ def _pool(name: str, leaf: str, rows: int, leaves_below: int, hierarchy: Hierarc
 def draw_order(hierarchy: Hierarchy, first: int, later: int, seed: int) -> list[list[str]]:
     """A first task of top superclasses, then tasks in which each class follows its parent.
 
-    Without superclasses, the first task is any `first` classes.
+    Where those are fewer than `first`, other classes without a parent fill the first task.
     """
     rng = generator(seed, "task order")
     parents = hierarchy.parents
@@ -124,9 +124,15 @@ def draw_order(hierarchy: Hierarchy, first: int, later: int, seed: int) -> list[
         for each in hierarchy.line(name):
             weight[each] += 1
     tops = [name for name in hierarchy.superclasses if parents[name] is None]
-    if not tops:
-        tops = list(parents)
+    others = [name for name in parents if parents[name] is None and name not in tops]
+    if first > len(tops) + len(others):
+        raise InputError(
+            f"The first task cannot have {first} classes: only {len(tops) + len(others)} can be "
+            "taught first, as they have no parent. Set first_classes to at most that."
+        )
     order = [[tops[i] for i in rng.permutation(len(tops))[:first]]]
+    if first > len(tops):
+        order[0] += [others[i] for i in rng.permutation(len(others))[: first - len(tops)]]
     taught: set[str | None] = {None, *order[0]}
     while ready := [name for name in parents if name not in taught and parents[name] in taught]:
         odds = np.sqrt([weight[name] for name in ready])

@@ -23,6 +23,7 @@ from unfading.streams.benchmarks.mnist import MNIST_BENCHMARKS
 from unfading.streams.benchmarks.split import SPLIT_BENCHMARKS
 from unfading.streams.benchmarks.ten_part import TEN_PART
 from unfading.streams.benchmarks.toy import IIRC_TOY
+from unfading.streams.shrinking import ShrinkSettings, shrunk
 from unfading.streams.stream import Stream
 from unfading.usercode.loading import load_object
 
@@ -64,6 +65,24 @@ def split_for(split: str, stream: Stream) -> Stream:
 
 def open_source(source: str | Path, /, **settings: Any) -> Callable[[int], Stream]:
     """Reads what all seeds share, and gives the function from a seed to its stream."""
+    if "rows_per_class" not in settings or _shrinks_itself(source):
+        return _open_whole(source, settings)
+    asked = {"rows_per_class": settings.pop("rows_per_class")}
+    most = ShrinkSettings.checked(asked, short_name(str(source))).rows_per_class
+    whole = _open_whole(source, settings)
+    return lambda seed: shrunk(whole(seed), most)
+
+
+def _shrinks_itself(source: str | Path) -> bool:
+    """A stream of images does, so that it computes no features of the rows that it drops."""
+    from unfading.readers.images.folders import holds_images
+
+    if isinstance(source, str) and is_named(source):
+        return issubclass(BENCHMARKS[source].settings, ShrinkSettings)
+    return user_path(source).is_dir() and holds_images(user_path(source))
+
+
+def _open_whole(source: str | Path, settings: dict[str, Any]) -> Callable[[int], Stream]:
     if isinstance(source, str) and is_named(source):
         return partial(BENCHMARKS[source].build, **settings)
     if "::" in str(source):
@@ -143,15 +162,15 @@ def default_methods(stream: Stream) -> list[str]:
         return ["naive", "replay", "joint"]
     if not has_vectors:
         return list(ON_PIXELS)
-    if is_patches(stream.settings.get("backbone")):  # lineage and joint take ten minutes each there
+    if is_patches(stream.settings.get("backbone")):  # joint takes ten minutes there
         return ["naive", "replay", "unmix"]
     is_table = stream.recipe == stream.kind.recipes["table"]
     if is_table and stream.pretrained:  # trees are slow on embeddings
         methods = ["naive", "replay", "unmix"]
         return [*methods, "ridge"] if stream.kind is CLASS else methods
     if is_table and stream.kind is CLASS:
-        return ["naive", "replay", "ncm", "lineage", "unmix", "ridge", "boosting", "joint"]
-    return ["naive", "replay", "ncm", "lineage", "unmix", "joint"]
+        return ["naive", "replay", "ncm", "unmix", "ridge", "boosting", "joint"]
+    return ["naive", "replay", "ncm", "unmix", "joint"]
 
 
 def default_seeds(stream: Stream) -> str:

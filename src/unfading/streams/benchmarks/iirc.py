@@ -12,14 +12,15 @@ from pydantic import PositiveInt
 
 from unfading.data.hierarchy import Hierarchy
 from unfading.errors import InputError, unknown_name
-from unfading.readers.images.cifar import read_cifar
+from unfading.readers.images.cifar import CIFAR100, read_cifar
 from unfading.readers.images.folders import ImageSet
 from unfading.readers.images.imagenet import read_imagenet
 from unfading.result import Result
 from unfading.settings.base import checked_seed
 from unfading.settings.presets import ON_PIXELS, Preset
 from unfading.streams.benchmark import Benchmark
-from unfading.streams.image_inputs import ImageSettings, image_inputs
+from unfading.streams.benchmarks.split import check_cifar_size
+from unfading.streams.image_streams import ImageStreamSettings, as_seen
 from unfading.streams.refinement import Splits, draw_order, refine
 from unfading.streams.stream import Stream
 
@@ -64,7 +65,7 @@ IMAGENET = Preset(
 )
 
 
-class BenchmarkSettings(ImageSettings):
+class BenchmarkSettings(ImageStreamSettings):
     data: Path | None = None
     tasks: PositiveInt | None = None
 
@@ -110,9 +111,8 @@ def iirc(name: str = "iirc-cifar", seed: int = 0, **settings: Any) -> Stream:
     order = chosen.first_tasks(order, name)
 
     if name.endswith("cifar"):
-        if chosen.image_size and not chosen.backbone:
-            raise InputError("CIFAR images are 32 pixels wide: image_size needs a --backbone.")
-        images = read_cifar(chosen.data, tuple(_read("cifar100_classes")["classes"]))
+        check_cifar_size(chosen)
+        images = read_cifar(CIFAR100, chosen.data)
         recipe, share = CIFAR.name, Fraction(1, 10)
     else:
         images = read_imagenet(chosen.data, tuple(about.folders))
@@ -136,22 +136,20 @@ def refined_images(
     train = {leaf: images.train[leaf] for leaf in rule.layout}
     splits = Splits.cut(train, images.test, rule.validation_share)
     y, tasks, labels = refine(splits, rule.hierarchy, rule.order, len(images.x))
-    x, inputs_id = image_inputs(images, chosen, size)
-    return Stream(
+    stream = Stream(
         name,
-        x,
+        images.x,
         y,
         tasks,
         labels,
         recipe="features" if chosen.backbone else recipe,
         seed=seed,
         settings=chosen.as_json(),
-        pretrained=chosen.pretrained,
-        inputs_id=inputs_id,
         notes={"source": images.source} | notes,
         warnings=images.warnings,
         row_names=images.row_names,
     )
+    return as_seen(stream, images, chosen, size)
 
 
 def metadata(name: str) -> Metadata:

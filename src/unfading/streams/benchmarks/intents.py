@@ -1,6 +1,5 @@
 """Intents that arrive task by task, in the splits of Zheng et al. (2024)."""
 
-from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -15,12 +14,8 @@ from unfading.readers.intents import read_intents
 from unfading.settings.base import checked_seed
 from unfading.streams.assembly import rows_by_class
 from unfading.streams.benchmark import Benchmark
-from unfading.streams.benchmarks.split import (
-    FEATURES_SOFTMAX,
-    ClassicSettings,
-    Order,
-    class_order,
-)
+from unfading.streams.benchmarks.split import FEATURES_SOFTMAX, ClassicSettings
+from unfading.streams.class_splits import Order, class_order
 from unfading.streams.refinement import Splits, refine
 from unfading.streams.scenarios import in_scenario
 from unfading.streams.stream import Stream
@@ -61,6 +56,7 @@ def intents(name: str, seed: int = 0, **settings: Any) -> Stream:
     order = ordered.reshape(count, size)[: chosen.tasks].tolist()
     splits, flat = Splits.cut(train_rows, test_rows, Fraction(0)), Hierarchy(dict.fromkeys(classes))
     y, tasks, labels = refine(splits, flat, order, rows.height)
+    tasks = chosen.sampled(tasks, seed)
 
     warnings: list[str] = []
     x = _inputs(rows["text"], chosen, warnings)
@@ -69,7 +65,7 @@ def intents(name: str, seed: int = 0, **settings: Any) -> Stream:
         name,
         x,
         y,
-        tuple(replace(t, train=chosen.sample(t.train, seed, i)) for i, t in enumerate(tasks)),
+        tasks,
         labels,
         recipe=FEATURES_SOFTMAX.name,
         seed=seed,

@@ -1,5 +1,6 @@
 """Split, permuted and rotated MNIST, as Buzzega et al. (2020) define them."""
 
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Annotated, Any
 
@@ -18,9 +19,14 @@ from unfading.settings.base import checked_seed
 from unfading.settings.presets import PLAIN_SGD, BySize, Preset, Values
 from unfading.state.hashing import fingerprint, generator
 from unfading.streams.benchmark import Benchmark
-from unfading.streams.benchmarks.split import ClassicSettings, ClassSplitSettings, split
-from unfading.streams.image_inputs import image_inputs
+from unfading.streams.benchmarks.split import (
+    ClassicSettings,
+    ClassSplitSettings,
+    split,
+    split_images,
+)
 from unfading.streams.scenarios import Scenario
+from unfading.streams.shrinking import shrunk
 from unfading.streams.stream import Labels, Stream, Task
 
 
@@ -49,10 +55,13 @@ def split_mnist(name: str, seed: int = 0, **settings: Any) -> Stream:
         condition = "with" if chosen.backbone else "without"
         raise InputError(f"{given[0]} has no meaning {condition} a backbone.")
     if chosen.backbone:
-        return split(name, images, chosen, seed, image_inputs(images, chosen, 28))
+        return split_images(name, images, chosen, seed, 28)
     form = chosen.padding, chosen.normalize
-    inputs = _vectors(images, *form)[0], fingerprint(images.fingerprint, form)
-    return split(name, images, chosen, seed, inputs, "split-mnist")
+    stream = split(name, images, chosen, seed, "split-mnist")
+    stream = replace(
+        stream, x=_vectors(images, *form)[0], inputs_id=fingerprint(images.fingerprint, form)
+    )
+    return shrunk(stream, chosen.rows_per_class)
 
 
 def rearranged_mnist(name: str, seed: int = 0, **settings: Any) -> Stream:

@@ -3,29 +3,26 @@
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import numpy as np
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 
 from unfading.contract import Array
 from unfading.data.hierarchy import Hierarchy
-from unfading.data.inputs import Inputs
 from unfading.errors import InputError
-from unfading.readers.images.cifar import alphabetical_classes, read_cifar
+from unfading.readers.images.cifar import CIFAR10, CIFAR100, read_cifar
 from unfading.readers.images.folders import ImageSet
 from unfading.readers.images.tiny_imagenet import read_tiny_imagenet
 from unfading.settings.base import Settings, checked_seed
 from unfading.settings.presets import FEATURES, PLAIN_SGD, SOFTMAX, Preset
 from unfading.state.hashing import generator
 from unfading.streams.benchmark import Benchmark
-from unfading.streams.image_inputs import ImageSettings, image_inputs
+from unfading.streams.class_splits import Order, classes_by_task, task_sizes
+from unfading.streams.image_streams import ImageStreamSettings, as_seen
 from unfading.streams.refinement import Splits, refine
 from unfading.streams.scenarios import Scenario, in_scenario
-from unfading.streams.stream import Stream
-
-# A number is a seed of NumPy's RandomState, whose permutation is the order.
-Order = Literal["natural", "drawn"] | Annotated[int, Field(ge=0, lt=2**32)] | tuple[int, ...]
+from unfading.streams.stream import Stream, Task
 
 
 class ClassicSettings(Settings):
@@ -40,78 +37,77 @@ class ClassicSettings(Settings):
             raise InputError(f"Bad setting train_rows={self.train_rows}: a task has {len(rows):,}.")
         return np.sort(generator(seed, "rows", task).choice(rows, self.train_rows, replace=False))
 
+    def sampled(self, tasks: tuple[Task, ...], seed: int) -> tuple[Task, ...]:
+        return tuple(replace(t, train=self.sample(t.train, seed, i)) for i, t in enumerate(tasks))
 
-class ClassSplitSettings(ImageSettings, ClassicSettings):
+
+class ClassSplitSettings(ImageStreamSettings, ClassicSettings):
     tasks: PositiveInt = 10
     first_classes: PositiveInt | None = None
+    classes_per_task: PositiveInt | None = None
     order: Order = "natural"
 
-    def classes_by_task(self, classes: list[str], seed: int) -> list[list[str]]:
-        count = len(classes)
-        first = count // self.tasks if self.first_classes is None else self.first_classes
-        later, left_over = divmod(count - first, max(self.tasks - 1, 1))
-        left_over += 0 if self.first_classes else count % self.tasks
-        if left_over or first < 1 or later < 0 or bool(later) != (self.tasks > 1):
-            settings = f"tasks={self.tasks}"
-            if self.first_classes:
-                settings += f" and first_classes={first}"
-            raise InputError(f"{count} classes do not split evenly with {settings}.")
-        names = np.array(classes)[class_order(self.order, count, seed)]
-        return [part.tolist() for part in np.split(names, range(first, count, max(later, 1)))]
+    def sizes(self, classes: int) -> list[int]:
+        takes_all = self.classes_per_task and "tasks" not in self.model_fields_set
+        tasks = None if takes_all else self.tasks
+        return task_sizes(classes, tasks, self.first_classes, self.classes_per_task)
 
 
-def class_order(order: Order, count: int, seed: int) -> Array:
-    if isinstance(order, int):
-        return np.random.RandomState(order).permutation(count)
-    if isinstance(order, tuple):
-        if sorted(order) != list(range(count)):
-            raise InputError(f"order must list each of the classes 0 to {count - 1} once.")
-        return np.array(order)
-    drawn = generator(seed, "class order").permutation(count)
-    return drawn if order == "drawn" else np.arange(count)
+class Cifar10Settings(ClassSplitSettings):
+    tasks: PositiveInt = 5
 
 
-class CifarSettings(ClassSplitSettings):
+class Cifar100Settings(ClassSplitSettings):
     order: Order = 1993
 
 
+def split_cifar10(seed: int = 0, **settings: Any) -> Stream:
+    chosen = Cifar10Settings.checked(settings, "split-cifar10")
+    check_cifar_size(chosen)
+    return split_images("split-cifar10", read_cifar(CIFAR10, chosen.data), chosen, seed, 32)
+
+
 def split_cifar100(seed: int = 0, **settings: Any) -> Stream:
-    chosen = CifarSettings.checked(settings, "split-cifar100")
+    chosen = Cifar100Settings.checked(settings, "split-cifar100")
+    check_cifar_size(chosen)
+    return split_images("split-cifar100", read_cifar(CIFAR100, chosen.data), chosen, seed, 32)
+
+
+def check_cifar_size(chosen: ImageStreamSettings) -> None:
     if chosen.image_size and not chosen.backbone:
         raise InputError("CIFAR images are 32 pixels wide: image_size needs a --backbone.")
-    images = read_cifar(chosen.data, tuple(alphabetical_classes()))
-    return split("split-cifar100", images, chosen, seed, image_inputs(images, chosen, 32))
 
 
 def split_tiny_imagenet(seed: int = 0, **settings: Any) -> Stream:
     chosen = ClassSplitSettings.checked(settings, "split-tiny-imagenet")
-    images = read_tiny_imagenet(chosen.data)
-    return split("split-tiny-imagenet", images, chosen, seed, image_inputs(images, chosen, 64))
+    return split_images("split-tiny-imagenet", read_tiny_imagenet(chosen.data), chosen, seed, 64)
+
+
+def split_images(
+    name: str, images: ImageSet, chosen: ClassSplitSettings, seed: int, size: int
+) -> Stream:
+    recipe = "features-softmax" if chosen.backbone else "images-softmax"
+    is_part = sum(chosen.sizes(len(images.train))) < len(images.train)
+    return as_seen(split(name, images, chosen, seed, recipe), images, chosen, size, is_part)
 
 
 def split(
-    name: str,
-    images: ImageSet,
-    chosen: ClassSplitSettings,
-    seed: int,
-    inputs: tuple[Inputs, str],
-    recipe: str = "images-softmax",
+    name: str, images: ImageSet, chosen: ClassSplitSettings, seed: int, recipe: str
 ) -> Stream:
-    """The classes are numbered in the order of `images.train`."""
-    order = chosen.classes_by_task(list(images.train), checked_seed(seed))
-    splits, flat = Splits.cut(images.train, images.test, Fraction(0)), dict.fromkeys(images.train)
-    y, tasks, labels = refine(splits, Hierarchy(flat), order, len(images.x))
+    """A stream of the images as they were read. The classes are numbered as in `images.train`."""
+    classes = list(images.train)
+    order = classes_by_task(classes, chosen.order, chosen.sizes(len(classes)), checked_seed(seed))
+    splits = Splits.cut(images.train, images.test, Fraction(0))
+    y, tasks, labels = refine(splits, Hierarchy(dict.fromkeys(classes)), order, len(images.x))
     stream = Stream(
         name,
-        inputs[0],
+        images.x,
         y,
-        tuple(replace(t, train=chosen.sample(t.train, seed, i)) for i, t in enumerate(tasks)),
+        chosen.sampled(tasks, seed),
         labels,
-        recipe="features-softmax" if chosen.backbone else recipe,
+        recipe=recipe,
         seed=seed,
-        settings=chosen.as_json(),
-        pretrained=chosen.pretrained,
-        inputs_id=inputs[1],
+        settings=chosen.as_json() | {"tasks": len(tasks)},
         notes={"source": images.source},
         warnings=images.warnings,
         row_names=images.row_names,
@@ -130,7 +126,10 @@ _PRESETS = (
 )
 SPLIT_BENCHMARKS = (
     Benchmark(
-        "split-cifar100", "Ten tasks of ten classes.", split_cifar100, CifarSettings, _PRESETS
+        "split-cifar10", "Five tasks of two classes.", split_cifar10, Cifar10Settings, _PRESETS
+    ),
+    Benchmark(
+        "split-cifar100", "Ten tasks of ten classes.", split_cifar100, Cifar100Settings, _PRESETS
     ),
     Benchmark(
         "split-tiny-imagenet",
