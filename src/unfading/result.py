@@ -8,6 +8,9 @@ from unfading.errors import InputError
 from unfading.state.migrations.results import kind_of_result
 
 FORMAT = 1  # of results; state files have a number of their own
+# Raise this with any change that can move a score or add one. Stored runs are then made again.
+# tests/study/test_results_version.py ties it to some scores.
+RESULTS_VERSION = 1
 Row = list[float | None]
 
 
