@@ -1,10 +1,9 @@
 """Features from a frozen pretrained network."""
 
 import inspect
-import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +12,21 @@ from safetensors import SafetensorError
 from unfading.data.inputs import Inputs
 from unfading.errors import InputError, first_line, some_of
 from unfading.features.backbone import Backbone, pictures_in
+from unfading.features.preprocessing import (
+    Preprocessing,
+    adjusted,
+    deciding_settings,
+    timm_processor,
+)
+from unfading.features.timm_vit import is_timm, load_timm_vit
 from unfading.runtime.devices import Precision, pick_device, pick_precision
 from unfading.state.hashing import fingerprint
 
 NEWEST_POOLING = 3
-_PREPROCESSING = (
-    "size", "crop_size", "crop_pct", "resample", "rescale_factor", "image_mean", "image_std",
-    "do_resize", "do_center_crop", "do_rescale", "do_normalize",
-)  # fmt: skip
+
+
+class PretrainedSettings(Preprocessing):
+    pooling: Literal["auto", "class"] = "auto"
 
 
 class Pretrained(Backbone):
@@ -33,22 +39,24 @@ class Pretrained(Backbone):
         device: str,
         precision: Precision,
         pooling: int = NEWEST_POOLING,
+        chosen: PretrainedSettings | None = None,
     ):
         """`pooling` is the format of the stored model whose features must be made again."""
         import torch
 
+        chosen = chosen or PretrainedSettings()
         self.name = name
         self.device = pick_device(device)
         self.precision = pick_precision(precision, self.device)
-        self.model, self.processor, missing = _load(name, image_size)
+        self.model, processor, missing = _load(name)
+        self.processor = adjusted(processor, image_size, chosen)
         self.lacks_pooler = bool(missing)
         weights = [
             fingerprint(key, value.reshape(-1).contiguous().view(torch.uint8).numpy())
             for key, value in sorted(self.model.state_dict().items())
             if key not in missing
         ]
-        settings = json.loads(self.processor.to_json_string())
-        content = fingerprint(weights, {key: settings.get(key) for key in _PREPROCESSING})
+        content = fingerprint(weights, deciding_settings(self.processor))
         self.hash_of_weights = content
         self.identity = f"{content}-{self.precision}"
         self.model.to(self.device, memory_format=torch.channels_last)  # faster for convolutions
@@ -58,6 +66,9 @@ class Pretrained(Backbone):
         )
         self.options = {"interpolate_pos_encoding": True} if stretches else {}
         self._choose_pooling(pooling)
+        self.class_token_alone = chosen.pooling == "class"
+        if self.class_token_alone:
+            self._pool_by_class_token()
 
     def _choose_pooling(self, version: int) -> None:
         embeddings = getattr(self.model, "embeddings", None)
@@ -76,6 +87,14 @@ class Pretrained(Backbone):
         self.pooling = f"-{self.first_patch if self.has_class_token else 0}"
         if self.uses_pooler_of_maps:
             self.pooling += "-pooled"
+
+    def _pool_by_class_token(self) -> None:
+        embeddings = getattr(self.model, "embeddings", None)
+        if not (self.has_class_token or hasattr(embeddings, "class_embedding")):
+            raise InputError(f"The backbone '{self.name}' has no class token for pooling=class.")
+        self.pooling, self.pools_anew = "-class", True
+        if self.model.config.model_type == "vit":
+            _drop_patches_after_last_attention(self.model)
 
     def _pooler_is_more_than_a_mean(self) -> bool:
         """As ConvNeXt's is, which normalises the mean of its feature map."""
@@ -116,6 +135,9 @@ class Pretrained(Backbone):
         import torch
 
         hidden = _hidden_states(output)
+        if self.class_token_alone:
+            # CLIP's last norm is applied to the class token alone, as its pooled output.
+            return hidden[:, 0] if self.has_class_token else output.pooler_output
         if self.uses_pooler_of_maps:
             return output.pooler_output.flatten(1)
         if hidden.ndim == 4:
@@ -124,6 +146,19 @@ class Pretrained(Backbone):
             return torch.cat([hidden[:, 0], hidden[:, self.first_patch :].mean(dim=1)], dim=1)
         pooled = None if self.lacks_pooler else getattr(output, "pooler_output", None)
         return hidden.mean(dim=1) if pooled is None else pooled.flatten(1)
+
+
+def _drop_patches_after_last_attention(vit: Any) -> None:
+    """From there on the tokens no longer meet. It saves 6% of a ViT of twelve blocks."""
+    from torch import nn
+
+    layers = [
+        layer
+        for name, layer in vit.named_modules()
+        if isinstance(layer, nn.Linear) and not name.startswith("pooler.")
+    ]
+    for layer in layers[-3:]:  # the attention's output, and the two layers of the MLP
+        layer.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
 
 
 def _hidden_states(output: Any) -> Any:
@@ -155,27 +190,18 @@ def import_transformers(name: str) -> Any:
     return transformers
 
 
-def _load(name: str, image_size: int | None) -> tuple[Any, Any, set[str]]:
-    import torch
-
+def _load(name: str) -> tuple[Any, Any, set[str]]:
     transformers = import_transformers(name)
     try:
         stored = transformers.PretrainedConfig.get_config_dict(name)[0]
-        if stored.get("model_type") == "timm_wrapper" or "pretrained_cfg" in stored:
-            raise ValueError(
-                "it is a timm model. Choose a transformers one, such as microsoft/resnet-50"
+        if is_timm(stored):
+            model, loading = load_timm_vit(name, stored)
+            processor = timm_processor(stored)
+        else:
+            model, loading = _load_transformers_model(name)
+            processor = transformers.AutoImageProcessor.from_pretrained(
+                name, trust_remote_code=False
             )
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        if hasattr(config, "mask_ratio"):  # a masked autoencoder would hide most of each image
-            config.mask_ratio = 0.0
-        processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-        model, loading = transformers.AutoModel.from_pretrained(
-            name,
-            config=config,
-            dtype=torch.float32,
-            trust_remote_code=False,
-            output_loading_info=True,
-        )
     except (OSError, ValueError, ImportError, RuntimeError, SafetensorError) as error:
         reason = first_line(error)
         raise InputError(f"Cannot load the backbone '{name}': {reason}") from None
@@ -188,15 +214,18 @@ def _load(name: str, image_size: int | None) -> tuple[Any, Any, set[str]]:
     model = getattr(model, "vision_model", model)  # CLIP and its like have a text tower too
     if "pixel_values" not in _arguments(model.forward):
         raise InputError(f"The backbone '{name}' is no model of images.")
-    if image_size:
-        # Left alone, a processor's own crop would undo the new size.
-        settings = json.loads(processor.to_json_string())
-        square = {"height": image_size, "width": image_size}
-        by_edge = "shortest_edge" in settings["size"]
-        settings["size"] = {"shortest_edge": image_size} if by_edge else square
-        if settings.get("crop_size"):
-            settings["crop_size"] = square
-        if settings.get("crop_pct"):
-            settings["crop_pct"] = 1.0
-        processor = type(processor).from_dict(settings)
     return model.eval(), processor, missing
+
+
+def _load_transformers_model(name: str) -> tuple[Any, dict[str, Any]]:
+    import torch
+    import transformers
+
+    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    config.return_dict = True
+    if hasattr(config, "mask_ratio"):  # a masked autoencoder would hide most of each image
+        config.mask_ratio = 0.0
+    loaded: tuple[Any, dict[str, Any]] = transformers.AutoModel.from_pretrained(
+        name, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+    )
+    return loaded

@@ -1,9 +1,11 @@
 """Backbones by name."""
 
+import re
 from functools import lru_cache
+from pathlib import Path
 
 from unfading.features.backbone import Backbone
-from unfading.features.pretrained import NEWEST_POOLING, Pretrained
+from unfading.features.pretrained import NEWEST_POOLING, Pretrained, PretrainedSettings
 from unfading.runtime.devices import Precision
 from unfading.settings.base import parse_settings
 
@@ -15,6 +17,20 @@ def is_patches(name: str | None) -> bool:
     return (name or "").partition(":")[0] == PATCHES
 
 
+def _model_and_settings(name: str) -> tuple[str, str]:
+    """A folder's name may have a colon too."""
+    found = re.fullmatch(r"(.+):([^:/\\]*=[^:/\\]*)", name)
+    return (found[1], found[2]) if found and not Path(name).is_dir() else (name, "")
+
+
+def with_absolute_folder(name: str) -> str:
+    """The name under which a backbone is found from any working folder."""
+    model, settings = _model_and_settings(name)
+    if is_patches(name) or not Path(model).is_dir():
+        return name
+    return str(Path(model).resolve()) + (f":{settings}" if settings else "")
+
+
 @lru_cache(maxsize=1)
 def load_backbone(
     name: str,
@@ -23,9 +39,11 @@ def load_backbone(
     precision: Precision = "auto",
     pooling: int = NEWEST_POOLING,
 ) -> Backbone:
-    """`patches`, `patches:mirror=false`, or a Hugging Face model's name or folder."""
+    """`patches`, or a Hugging Face model's name or folder. Settings may follow a colon."""
     if not is_patches(name):
-        return Pretrained(name, image_size, device, precision, pooling)
+        model, text = _model_and_settings(name)
+        chosen = PretrainedSettings.checked(parse_settings(text), "the backbone")
+        return Pretrained(model, image_size, device, precision, pooling, chosen)
     from unfading.features.patches import Patches
 
     return Patches(image_size, device, precision, **parse_settings(name.partition(":")[2]))
