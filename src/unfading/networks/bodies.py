@@ -3,10 +3,12 @@
 import copy
 import inspect
 import math
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
 from torch import Tensor, nn
+from torch.nn import functional
 
 from unfading.contract import Spec
 from unfading.errors import InputError, unknown_name
@@ -14,8 +16,8 @@ from unfading.networks.fine_tuning import fine_tuned_body
 from unfading.networks.recipes import Recipe, is_image
 from unfading.usercode.loading import load_object
 
-IMAGE_NETWORKS = ("resnet18", "resnet32", "resnet50")
-NETWORKS = ("mlp", "mlp-bn", *IMAGE_NETWORKS)
+_WIDTHS_OF_18 = [64] * 2 + [128] * 2 + [256] * 2 + [512] * 2
+_WIDTHS_OF_32 = [16] * 5 + [32] * 5 + [64] * 5
 
 
 def build_body(recipe: Recipe, spec: Spec) -> nn.Module:
@@ -32,10 +34,12 @@ def build_body(recipe: Recipe, spec: Spec) -> nn.Module:
     if network == "mlp-bn":
         return normalised_mlp(math.prod(spec.input_shape), recipe.hidden)
     if network not in IMAGE_NETWORKS:
-        raise unknown_name("network", network, [*NETWORKS, "hf:NAME", "file.py::Class"])
+        raise unknown_name(
+            "network", network, ["mlp", "mlp-bn", *IMAGE_NETWORKS, "hf:NAME", "file.py::Class"]
+        )
     if not is_image(spec.input_shape):
         raise InputError(f"{network} needs images, but the inputs have shape {spec.input_shape}.")
-    return {"resnet18": resnet18, "resnet32": resnet32, "resnet50": resnet50}[network]()
+    return IMAGE_NETWORKS[network]()
 
 
 def _own_network(network: Any, spec: Spec) -> nn.Module:
@@ -57,6 +61,8 @@ def dense(inputs: int, outputs: int, init: str) -> nn.Linear:
     layer = nn.Linear(inputs, outputs)  # its weights and biases start uniform in ±1/√inputs
     if init == "xavier":
         nn.init.xavier_uniform_(layer.weight)
+    if init == "lecun":
+        nn.init.kaiming_uniform_(layer.weight, nonlinearity="linear")
     if init != "pytorch":
         nn.init.zeros_(layer.bias)
     return layer
@@ -97,32 +103,61 @@ def _shortcut(inputs: int, outputs: int, stride: int) -> nn.Module:
     return nn.Identity() if keeps_shape else nn.Sequential(*_convolve(inputs, outputs, 1, stride))
 
 
+class PaddedShortcut(nn.Module):
+    """Has no weights: it takes every `stride`-th pixel, and appends channels of zeros."""
+
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.added, self.stride = outputs - inputs, stride
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.added:
+            return x
+        return functional.pad(x[:, :, :: self.stride, :: self.stride], (0, 0, 0, 0, 0, self.added))
+
+
 def _pooled(layers: list[nn.Module], fan: Any) -> nn.Module:
+    """Convolutions start as Kaiming's normal by that `fan`, or with None as PyTorch has them."""
     body = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
     for layer in body.modules():
-        if isinstance(layer, nn.Conv2d):
+        if fan and isinstance(layer, nn.Conv2d):
             nn.init.kaiming_normal_(layer.weight, mode=fan, nonlinearity="relu")
     return body
 
 
 def resnet18() -> nn.Module:
     """The form for small images: a 3×3 stem, and no pooling after it."""
-    return _basic_blocks([64] * 2 + [128] * 2 + [256] * 2 + [512] * 2, "fan_out", True)
+    return _basic_blocks(_WIDTHS_OF_18, "fan_out")
+
+
+def mammoths_resnet18() -> nn.Module:
+    """The same network, with PyTorch's initial weights."""
+    return _basic_blocks(_WIDTHS_OF_18, None)
 
 
 def resnet32() -> nn.Module:
     """IIRC's CIFAR network: projection shortcuts, and no ReLU after the last block."""
-    return _basic_blocks([16] * 5 + [32] * 5 + [64] * 5, "fan_in", False)
+    return _basic_blocks(_WIDTHS_OF_32, "fan_in", ends_in_relu=False)
 
 
-def _basic_blocks(widths: list[int], fan: str, ends_in_relu: bool) -> nn.Module:
+def pycils_resnet32() -> nn.Module:
+    """The CIFAR network of He et al. (2016), whose shortcuts have no weights."""
+    return _basic_blocks(_WIDTHS_OF_32, "fan_out", shortcut=PaddedShortcut)
+
+
+def _basic_blocks(
+    widths: list[int],
+    fan: str | None,
+    ends_in_relu: bool = True,
+    shortcut: Callable[[int, int, int], nn.Module] = _shortcut,
+) -> nn.Module:
     layers, inputs = [*_convolve(3, widths[0], 3), nn.ReLU(inplace=True)], widths[0]
     for block, width in enumerate(widths, start=1):
         stride = 1 if width == inputs else 2
         branch = [*_convolve(inputs, width, 3, stride), nn.ReLU(inplace=True)]
         branch += _convolve(width, width, 3)
         rectifies = ends_in_relu or block < len(widths)
-        layers.append(Residual(branch, _shortcut(inputs, width, stride), rectifies))
+        layers.append(Residual(branch, shortcut(inputs, width, stride), rectifies))
         inputs = width
     return _pooled(layers, fan)
 
@@ -139,3 +174,12 @@ def resnet50() -> nn.Module:
             layers.append(Residual(branch, _shortcut(inputs, 4 * width, stride)))
             inputs = 4 * width
     return _pooled(layers, "fan_out")
+
+
+IMAGE_NETWORKS = {
+    "resnet18": resnet18,
+    "resnet18-mammoth": mammoths_resnet18,
+    "resnet32": resnet32,
+    "resnet32-pycil": pycils_resnet32,
+    "resnet50": resnet50,
+}

@@ -54,7 +54,7 @@ class LinearHead(GrowingHead):
     """IIRC's reference makes all rows at the start, and weight decay shrinks the unused ones.
 
     A learner cannot know the future classes, so `decay` shrinks in their place: it has no
-    gradient of its own, and new rows are scaled by it.
+    gradient of its own, and new rows are scaled by it. Under `lecun` they are not, as in PyCIL.
     """
 
     def __init__(self, features: int, init: str, classes: int | None = None) -> None:
@@ -73,6 +73,8 @@ class LinearHead(GrowingHead):
         if self.init == "xavier":
             weights *= (6 * self.features / (self.features + (self.classes or outputs))) ** 0.5
             biases.zero_()
+        if self.init == "lecun":
+            weights, biases, decay = weights * 3**0.5, biases.zero_(), torch.ones_like(decay)
         self.weights.append(nn.Parameter(weights.to(decay.device) * decay))
         self.biases.append(nn.Parameter(biases.to(decay.device) * decay))
 
@@ -95,6 +97,26 @@ class NormalisedHead(LinearHead):
     def forward(self, features: Tensor) -> Tensor:
         blocks = super().forward(features).split([len(block) for block in self.weights], dim=1)
         return torch.cat([norm(block) for norm, block in zip(self.norms, blocks, strict=True)], 1)
+
+
+class CorrectedHead(LinearHead):
+    """BiC's: each output is then scaled and shifted. Only BiC moves those from 1 and 0."""
+
+    scales: Tensor
+    shifts: Tensor
+
+    def __init__(self, features: int, init: str, classes: int | None = None) -> None:
+        super().__init__(features, init, classes)
+        self.register_buffer("scales", torch.ones(0))
+        self.register_buffer("shifts", torch.zeros(0))
+
+    def grow(self, outputs: int) -> None:
+        super().grow(outputs)
+        self.scales = functional.pad(self.scales, (0, outputs), value=1.0)
+        self.shifts = functional.pad(self.shifts, (0, outputs))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.scales * super().forward(features) + self.shifts
 
 
 class CosineHead(GrowingHead):

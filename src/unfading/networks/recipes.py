@@ -22,6 +22,8 @@ from unfading.settings.presets import HUGGING_FACE
 from unfading.settings.resolution import OnlyIf
 
 Share = Annotated[float, Field(ge=0, lt=1)]
+Milestones = tuple[PositiveInt, ...]  # the epochs, or steps, after which the rate falls tenfold
+FIRST_TASK_SETTINGS = ("epochs", "lr", "milestones", "weight_decay")
 
 
 def is_image(shape: tuple[int, ...]) -> bool:
@@ -33,7 +35,7 @@ def _has_dense_layers_of_ours(recipe: "Recipe", spec: Spec) -> bool:
         return True
     if spec.kind == "numbers":
         return not recipe.has_own_network
-    return recipe.head == "linear" and recipe.network != "mlp-bn"
+    return recipe.head != "cosine" and recipe.network != "mlp-bn"
 
 
 _WITH_MLP = OnlyIf(lambda recipe, spec: recipe.network in ("mlp", "mlp-bn"))
@@ -45,6 +47,9 @@ _NOT_ON_IMAGES = OnlyIf(
     lambda recipe, spec: spec.kind == "numbers" or not is_image(spec.input_shape)
 )
 _WITH_OUR_PIXELS = OnlyIf(lambda recipe, spec: not recipe.is_fine_tuned)
+_WHEN_AUGMENTED = OnlyIf(
+    lambda recipe, spec: recipe.augment and is_image(spec.input_shape) and not recipe.is_fine_tuned
+)
 _WITH_HUGGING_FACE = OnlyIf(lambda recipe, spec: recipe.is_fine_tuned)
 _UNLESS_FROZEN = OnlyIf(lambda recipe, spec: recipe.is_fine_tuned and recipe.train != "head")
 _WITH_LORA = OnlyIf(lambda recipe, spec: recipe.train == "lora")
@@ -60,8 +65,10 @@ class Recipe(Settings):
     network: Any = "mlp"
     pretrained: bool = False  # says so of a network of your own, for the result
     hidden: Annotated[tuple[Annotated[int, Field(ge=1, le=16384)], ...], _WITH_MLP] = (64, 64)
-    init: Annotated[Literal["zero_bias", "pytorch", "xavier"], _WITH_DENSE_LAYERS] = "zero_bias"
-    head: Literal["linear", "cosine"] = "linear"
+    init: Annotated[Literal["zero_bias", "pytorch", "xavier", "lecun"], _WITH_DENSE_LAYERS] = (
+        "zero_bias"
+    )
+    head: Literal["linear", "cosine", "corrected"] = "linear"  # the last is BiC's
     outputs: Literal["seen", "all", "task"] = "seen"  # the classes that compete in the loss
     cosine_scale: Annotated[PositiveFloat, _WITH_COSINE_HEAD] = 1.0
     cosine_offset: Annotated[Share, _WITH_COSINE_HEAD] = 0.0
@@ -77,14 +84,22 @@ class Recipe(Settings):
     steps: PositiveInt | None = 300
     epochs: PositiveInt | None = None
     first_task_factor: PositiveInt = 1
+    first_task_epochs: PositiveInt | None = None
+    first_task_lr: PositiveFloat | None = None
+    first_task_milestones: Milestones | None = None
+    first_task_weight_decay: NonNegativeFloat | None = None
     schedule: Literal["constant", "step", "cosine", "plateau", "restarts"] = "constant"
+    milestones: Milestones | None = None  # under step, in place of 60% and 85% of a task
     stop_lr: PositiveFloat | None = None  # under plateau, a task ends at a rate below this
     lr_warmup: Share = 0.0  # the share of a task's steps over which the rate rises from 0
     keep_epoch: Literal["last", "best"] = "last"
     standardize: Annotated[bool, _NOT_ON_IMAGES] = False
     augment: Annotated[bool, _ON_IMAGES] = True
+    brightness: Annotated[Share, _WHEN_AUGMENTED] = 0.0  # scales pixels by up to 1 ± this
     shift: NonNegativeInt = 0  # moves square grey images, stored flat, by up to so many pixels
-    pixels: Annotated[Literal["cifar", "imagenet"], _ON_IMAGES, _WITH_OUR_PIXELS] = "imagenet"
+    pixels: Annotated[
+        Literal["cifar", "cifar10", "cifar100", "imagenet"], _ON_IMAGES, _WITH_OUR_PIXELS
+    ] = "imagenet"
     decision: Annotated[Literal["threshold", "top"], _ON_LABELS] = "threshold"
     trainer: Literal["auto", "torch", "fused"] = "auto"
     precision: Precision = "auto"
@@ -99,6 +114,14 @@ class Recipe(Settings):
     @property
     def is_fine_tuned(self) -> bool:
         return isinstance(self.network, str) and self.network.startswith(HUGGING_FACE)
+
+    def for_task(self, task: int) -> Self:
+        """How that task trains: the first may have settings of its own."""
+        own = {key: getattr(self, f"first_task_{key}") for key in FIRST_TASK_SETTINGS}
+        changes = {f"first_task_{key}": None for key in own}
+        if task == 0:
+            changes |= {key: value for key, value in own.items() if value is not None}
+        return self.model_copy(update=changes)
 
     @field_validator("network")
     @classmethod
@@ -150,9 +173,17 @@ def check_recipe(recipe: Recipe, spec: Spec) -> None:
         )
     if recipe.schedule == "restarts" and not recipe.epochs:
         raise InputError("schedule=restarts needs epochs.")
+    if recipe.first_task_epochs and (recipe.steps or recipe.first_task_factor > 1):
+        raise InputError("first_task_epochs needs epochs, and first_task_factor=1.")
+    if (recipe.milestones, recipe.first_task_milestones) != (
+        None,
+        None,
+    ) and recipe.schedule != "step":
+        raise InputError(
+            f"milestones are for schedule=step, but the schedule is {recipe.schedule}."
+        )
     if recipe.stop_lr is not None and recipe.schedule != "plateau":
         raise InputError(f"stop_lr is for schedule=plateau, but the schedule is {recipe.schedule}.")
-    if recipe.stop_lr is not None and recipe.stop_lr > recipe.lr:
-        raise InputError(
-            f"stop_lr={recipe.stop_lr} is above lr={recipe.lr}, so nothing would train."
-        )
+    lr = min(recipe.lr, recipe.for_task(0).lr)
+    if recipe.stop_lr is not None and recipe.stop_lr > lr:
+        raise InputError(f"stop_lr={recipe.stop_lr} is above lr={lr}, so nothing would train.")

@@ -32,10 +32,11 @@ class Timetable:
     def __init__(
         self, recipe: Recipe, plan: Plan, seed: int, task: int, needs_two_rows: bool = False
     ) -> None:
+        recipe = recipe.for_task(task)
         self.recipe, self.plan, self.seed, self.task = recipe, plan, seed, task
         self.fresh, self.stored = len(plan.rows), len(plan.replayed or ())
         self.mixed_in = 0 if plan.draws else self.stored
-        factor = recipe.first_task_factor if task == 0 else 1
+        factor = self.factor = recipe.first_task_factor if task == 0 else 1
         if recipe.epochs:
             self.sizes = batch_sizes(self.fresh + self.mixed_in * plan.repeats, recipe.batch_size)
             if needs_two_rows and self.sizes[1:][-1:] == [1]:  # for batch normalisation
@@ -84,6 +85,9 @@ class Timetable:
         factor: Array = np.ones(len(steps))
         if self.recipe.schedule == "cosine":
             factor = (1 + np.cos(np.pi * done)) / 2
+        elif self.recipe.milestones is not None:
+            passed = steps // (self.factor * (self.stride if self.recipe.epochs else 1))
+            factor = 0.1 ** (passed[:, None] >= np.array(self.recipe.milestones)).sum(axis=1)
         elif self.recipe.schedule == "step":
             factor = 0.1 ** ((done >= 0.6).astype(int) + (done >= 0.85))
         elif self.recipe.schedule == "restarts":
