@@ -23,11 +23,12 @@ from unfading.metrics.kinds import CLASS
 from unfading.metrics.metric import Answers, Metric
 from unfading.metrics.mistakes import score_hierarchy
 from unfading.metrics.scoreboard import LabelScoreboard, Scoreboard
-from unfading.result import Result
+from unfading.result import RESULTS_VERSION, Result
 from unfading.runtime.files import writable_folder
 from unfading.settings.base import checked_seed, plain, spell
 from unfading.state.stateful import Stateful
 from unfading.streams.stream import Stream, no_rows
+from unfading.usercode.fingerprints import own_code
 
 ROWS_MADE_AT_ONCE = 20_000
 NEGATIVE_SHARE = 0.02  # of the predictions, from which that is worth a warning
@@ -431,6 +432,8 @@ def run_header(
         kind=stream.kind.name,
         provenance={
             "version": library_versions()["unfading"],
+            "results_version": RESULTS_VERSION,
+            "unfading_code": own_code(),
             "data": stream.fingerprint,
             "libraries": dict(library_versions()),
             "origin": stream.origin,
@@ -440,6 +443,5 @@ def run_header(
 
 @cache
 def library_versions() -> dict[str, str]:
-    return {
-        name: metadata.version(name) for name in ("unfading", "numpy", "scipy", "torch", "numba")
-    }
+    names = ("unfading", "numpy", "scipy", "torch", "numba", "scikit-learn")
+    return {name: metadata.version(name) for name in names}

@@ -127,7 +127,7 @@ def _run_here(job: Job, files: Files, code: str) -> Result:
         reference = split_direction(value)[0]
         return moved.get(reference, reference) + value.removeprefix(reference)
 
-    settings = {key: local(value) for key, value in job.method.settings.items()}
+    settings = {key: local(value) for key, value in job.method.all_settings.items()}
     source, stream = job.method.source, replace(job.stream, source=local(job.stream.source))
     metrics = {name: local(each) for name, each in named_metrics(job.options.metrics).items()}
     if isinstance(source, str):

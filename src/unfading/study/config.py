@@ -9,16 +9,16 @@ from typing import Any, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
-from unfading import learners
 from unfading.data.limits import check_limit
 from unfading.errors import InputError, unknown_name
 from unfading.learners.registry import method_parts, split_method
 from unfading.metrics.chosen import named_metrics
+from unfading.networks.recipes import Recipe
 from unfading.runtime.files import user_path
 from unfading.settings.base import Settings, checked_seed, parse_seeds, spell
 from unfading.settings.run_options import STUDY_FILE, RunOptions
 from unfading.streams.registry import BENCHMARKS, PATH_SETTINGS, is_named
-from unfading.study.jobs import MethodChoice, StreamChoice
+from unfading.study.jobs import MethodChoice, StreamChoice, overridden
 
 Seeds = str | int | list[int]
 Published = dict[str, list[float | None]]  # for each metric, a mean and a spread
@@ -202,7 +202,7 @@ def _experiment(part: _Experiment, top: _File, folder: Path, data: str | Path | 
         key: getattr(top, key) for key in top.model_fields_set & _Experiment.model_fields.keys()
     }
     own = {key: getattr(part, key) for key in part.model_fields_set}
-    recipe = {k: _code_beside(v, folder) for k, v in _overridden(top.recipe, part.recipe).items()}
+    recipe = {k: _code_beside(v, folder) for k, v in overridden(top.recipe, part.recipe).items()}
     part = _Experiment(**inherited | {"title": ""} | own)
     if not part.streams or not part.methods:
         raise InputError(f"The study lists no {'methods' if part.streams else 'streams'}.")
@@ -287,16 +287,10 @@ def _as_pairs(figures: dict[str, Any]) -> Published:
 
 def _with_recipe(method: MethodChoice, recipe: dict[str, Any]) -> MethodChoice:
     """The method's own settings win, and it keeps the name that they give it."""
-    if not recipe or not isinstance(learner := method.build(), learners.GradientLearner):
+    if not recipe or not isinstance((learner := method.build()).settings, Recipe):
         return method
     title = method.title or f"{learner.name}:{spell(method.settings)}".removesuffix(":")
-    return MethodChoice(method.source, _overridden(recipe, method.settings), title)
-
-
-def _overridden(recipe: dict[str, Any], by: dict[str, Any]) -> dict[str, Any]:
-    """Steps replace epochs, and epochs steps."""
-    lengths = {"steps", "epochs"} if by.keys() & {"steps", "epochs"} else set()
-    return {key: value for key, value in recipe.items() if key not in lengths} | by
+    return replace(method, title=title, recipe=recipe)
 
 
 def _published(method: _MethodEntry, streams: int) -> Published:

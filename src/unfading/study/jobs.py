@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
@@ -26,7 +26,8 @@ from unfading.metrics.chosen import (
     named_metrics,
     split_direction,
 )
-from unfading.result import Result
+from unfading.metrics.metric import Metric
+from unfading.result import RESULTS_VERSION, Result
 from unfading.runtime.files import user_path
 from unfading.settings.base import checked_seed, spell
 from unfading.settings.run_options import RunOptions
@@ -36,8 +37,10 @@ from unfading.store.learners import save_learner
 from unfading.streams.registry import PATH_SETTINGS, open_source, short_name, split_for
 from unfading.streams.stream import Stream
 from unfading.study.tensorboard import writing_events
-from unfading.usercode.fingerprints import code_of, own_code, users_code
+from unfading.usercode.fingerprints import code_of, users_code
 from unfading.usercode.identity import identity
+from unfading.usercode.loading import load_object, source_files
+from unfading.usercode.versions import code_version, method_version
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +112,11 @@ class MethodChoice:
     source: Any
     settings: dict[str, Any] = field(default_factory=dict)
     title: str = ""
+    recipe: dict[str, Any] = field(default_factory=dict)  # a study's, which yields to `settings`
+
+    @property
+    def all_settings(self) -> dict[str, Any]:
+        return overridden(self.recipe, self.settings)
 
     @classmethod
     def of(cls, method: Any) -> "MethodChoice":
@@ -124,7 +132,7 @@ class MethodChoice:
 
     def build(self, seed: int = 0) -> Learner:
         if isinstance(self.source, str):
-            return make_seeded(self.source, seed, self.settings)
+            return make_seeded(self.source, seed, self.all_settings)
         learner: Learner = copy.deepcopy(self.source)
         return learner
 
@@ -140,7 +148,13 @@ class MethodChoice:
     def references(self) -> list[str]:
         """Each `file.py::Name` that the method needs."""
         names = method_parts(self.source) if isinstance(self.source, str) else []
-        return _references(*names, *self.settings.values())
+        return _references(*names, *self.all_settings.values())
+
+
+def overridden(recipe: dict[str, Any], by: dict[str, Any]) -> dict[str, Any]:
+    """Steps replace epochs, and epochs steps."""
+    lengths = {"steps", "epochs"} if by.keys() & {"steps", "epochs"} else set()
+    return {key: value for key, value in recipe.items() if key not in lengths} | by
 
 
 def _has_setting(method: str, name: str) -> bool:
@@ -174,8 +188,9 @@ class Job:
     folder: Path | None  # of the results
     header: Result  # the result, before it has scores
     key: str
-    code: str  # the fingerprint of the user's own
+    code: str  # the fingerprint of the user's own, which a worker must find too
     work: tuple[float, ...]  # of each task
+    fills_a_gpu: bool  # as a network on images or text does
 
     def references(self) -> list[str]:
         """Each `file.py::Name` that the run needs."""
@@ -206,13 +221,13 @@ class Job:
     def named(self, result: Result) -> Result:
         """A result under this job's labels: a stored one may have been asked for by other names."""
         header = self.header
+        planned = {name: header.provenance[name] for name in ("code", "metric_code", "is_trial")}
         return replace(
             result,
             label=header.label,
             stream_label=header.stream_label,
             stream_settings=header.stream_settings,
-            provenance=result.provenance
-            | {"key": self.key, "code": fingerprint(self.code, own_code())},
+            provenance=result.provenance | planned | {"key": self.key},
         )
 
     def failed(self, reason: str) -> Result:
@@ -225,53 +240,96 @@ class JobMaker:
     def __init__(self, options: RunOptions, folder: Path | None, device_here: str) -> None:
         self.options, self.folder, self.device_here = options, folder, device_here
         load_metrics(options.metrics)
+        sources = named_metrics(options.metrics)
+        self.metric_versions = {
+            name: code_version(function_of(source)) for name, source in sources.items()
+        }
         self.metric_code = [
             [name, code_of(function_of(source)), split_direction(str(source))[1]]
-            for name, source in named_metrics(options.metrics).items()
+            for name, source in sources.items()
         ]
+        self.methods: dict[MethodChoice, _Unbound] = {}
         self.checked: dict[tuple[MethodChoice, Spec], tuple[Learner, str]] = {}
-        self.unbound: dict[MethodChoice, Learner] = {}
 
     def make(
-        self, choice: StreamChoice, method: MethodChoice, seed: int, keeps_files: bool = True
+        self, choice: StreamChoice, method: MethodChoice, seed: int, is_trial: bool = False
     ) -> Job:
-        if method not in self.unbound:
-            self.unbound[method] = method.build()
-        stream = choice.build(seed).for_learner(self.unbound[method])
+        """A trial of tuning is no result, and writes no model or log."""
+        if method not in self.methods:
+            self.methods[method] = _Unbound.of(method)
+        unbound = self.methods[method]
+        stream = choice.build(seed).for_learner(unbound.learner)
         spec = stream.spec(self.device_here)
         if (method, spec) not in self.checked:
             learner = method.build()
             learner.bind(spec, seed)
-            # An instance may have been changed since its arguments were recorded.
-            made = "" if isinstance(method.source, str) else identity(vars(learner))
-            self.checked[method, spec] = learner, users_code(learner) + made
+            self.checked[method, spec] = learner, users_code(learner)
         learner, code = self.checked[method, spec]
-        if stream.tells_tasks and not scores_of(learner):
-            raise InputError(f"scenario=task needs {learner.name} to have a predict_scores.")
         metrics = metrics_for(stream, self.options.metrics)
-        for metric in metrics.values():
-            check_can_give(learner, metric)
+        self._check(learner, stream, metrics.values())
         header = describe_run(learner, stream, seed)
+        planned = {"code": unbound.version, "metric_code": self.metric_versions}
         header = replace(
             header,
             label=method.label(header.label),
             stream_label=choice.label(stream),
             chosen_metrics=described(metrics),
+            provenance=header.provenance | planned | {"is_trial": is_trial},
         )
-        key = fingerprint(
-            [header.method, header.method_settings, seed, code, own_code()],
-            [header.stream, header.stream_seed, stream.recipe, header.provenance],
-            [self.options.that_change_results(), self.metric_code],
-        )
-        options = self.options
-        if not keeps_files:
-            options = replace(options, save_models=False, log=None)
+        key = self._key(header, stream, [code, unbound.content])
+        options = replace(self.options, save_models=False, log=None) if is_trial else self.options
         # An attribute of the user's may have this name too.
         workload = (
             learner.workload if callable(learner.workload) else partial(Learner.workload, learner)
         )
         work = tuple(workload(stream.lesson_sizes(learner.privilege)))
-        return Job(choice, method, options, self.folder, header, key, code, work)
+        fills_a_gpu = len(stream.x.shape) > 2 or learner.takes_raw_inputs()
+        return Job(choice, method, options, self.folder, header, key, code, work, fills_a_gpu)
+
+    def _check(self, learner: Learner, stream: Stream, metrics: Iterable[Metric]) -> None:
+        if stream.tells_tasks and not scores_of(learner):
+            raise InputError(f"scenario=task needs {learner.name} to have a predict_scores.")
+        if self.options.save_scores and not stream.labels:
+            raise InputError(f"Scores are saved for classes, but {stream.name} has numbers.")
+        if self.options.save_scores and not scores_of(learner):
+            raise InputError(f"Saving scores needs {learner.name} to have a predict_scores.")
+        for metric in metrics:
+            check_can_give(learner, metric)
+
+    def _key(self, header: Result, stream: Stream, code: list[str]) -> str:
+        """Of all that can change the result. Unfading's own code counts as RESULTS_VERSION."""
+        known = header.provenance
+        libraries = {name: v for name, v in known["libraries"].items() if name != "unfading"}
+        return fingerprint(
+            [header.method, header.method_settings, header.seed, code, known["code"]],
+            [header.stream, header.stream_seed, stream.recipe, known["data"], known["origin"]],
+            [self.options.that_change_results(), self.metric_code, self.metric_versions],
+            [RESULTS_VERSION, libraries, known["is_trial"]],
+        )
+
+
+@dataclass(frozen=True)
+class _Unbound:
+    """A method before it meets a stream."""
+
+    learner: Learner
+    version: str  # of its code
+    content: str  # of what its settings and its classes do not tell
+
+    @classmethod
+    def of(cls, method: MethodChoice) -> "_Unbound":
+        learner, files = method.build(), list[bytes]()
+        network = getattr(learner.settings, "network", None)
+        for reference in method.references():
+            if ".py::" in reference or reference == network:  # other settings may be mere text
+                load_object(reference)  # a misspelt name would else fail only in its run
+                files += source_files(reference).values()
+        if isinstance(method.source, str):
+            return cls(learner, method_version(learner), fingerprint(*files))
+        # An instance may have been changed since its arguments were recorded.
+        attributes = vars(method.source)
+        content = fingerprint(identity(attributes), code_version(attributes))
+        return cls(learner, method_version(learner), content)
 
 
 def run_job(job: Job, on_progress: OnProgress | None = None) -> Result:

@@ -106,7 +106,7 @@ class Runner:
             return min(self.options.jobs, len(jobs))
         if not self.is_local:
             return 1
-        return min(default_workers(jobs[0], self.options.threads), len(jobs))
+        return min(default_workers(jobs, self.options.threads), len(jobs))
 
     def _outcomes(
         self, jobs: Sequence[Job], count: int
@@ -126,14 +126,15 @@ class Runner:
         yield from self.workers.run(jobs, self.watcher.progress)
 
 
-def default_workers(job: Job, threads: int) -> int:
+def default_workers(jobs: Sequence[Job], threads: int) -> int:
     """One for each core or GPU, as far as the memory goes."""
     import psutil
     from loky import cpu_count
 
+    job = next((each for each in jobs if each.fills_a_gpu), jobs[0])
     stream = job.stream.build(job.header.seed)
     count = cpu_count(only_physical_cores=True) // threads
-    if len(stream.x.shape) > 2 and pick_device(job.options.device).type != "cpu":
+    if job.fills_a_gpu and pick_device(job.options.device).type != "cpu":
         import torch
 
         count = torch.accelerator.device_count() if job.options.device == "auto" else 1

@@ -115,8 +115,8 @@ class Search:
 
     def _job(self, runner: Runner, settings: dict[str, Any], seed: int) -> Job:
         stream = replace(self.stream, settings=self.stream.settings | {"split": "validation"})
-        method = MethodChoice(self.method.source, self.method.settings | settings)
-        return runner.maker.make(stream, method, seed, keeps_files=False)
+        method = replace(self.method, settings=self.method.settings | settings, title="")
+        return runner.maker.make(stream, method, seed, is_trial=True)
 
 
 def _mean_score(results: list[Result], metric: Metric) -> float | None:

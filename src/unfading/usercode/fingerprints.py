@@ -16,6 +16,7 @@ PRESENTATION = ("cli", "report", "figures.py")
 
 @cache
 def own_code() -> str:
+    """For a result's provenance, and to see that a remote worker has the same code."""
     package = Path(__file__).parents[1]
     files = [
         p for p in package.rglob("*.py") if p.relative_to(package).parts[0] not in PRESENTATION

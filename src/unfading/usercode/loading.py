@@ -90,6 +90,16 @@ def source_files(reference: str) -> dict[str, bytes]:
         if root.name in ("site-packages", "dist-packages"):  # its version speaks for the rest
             version = getattr(sys.modules[source.partition(".")[0]], "__version__", "")
             return {first.relative_to(root).as_posix(): first.read_bytes() + str(version).encode()}
+    return _with_imports(first, root)
+
+
+def files_of_module(file: Path, package: str) -> list[bytes]:
+    """A loaded module's file, and all the user's files that it imports, wherever they lie."""
+    files = _with_imports(file, file.parents[len(package.split(".")) if package else 0])
+    return [*files.values(), *helpers_elsewhere(files)]
+
+
+def _with_imports(first: Path, root: Path) -> dict[str, bytes]:
     found: dict[str, bytes] = {}
     waiting = [first]
     while waiting:
@@ -120,18 +130,20 @@ def _imported_paths(source: bytes, root: Path, path: Path | None) -> list[Path]:
     return paths
 
 
+def is_installed(path: Path) -> bool:
+    """Whether a file or folder belongs to Python or to a library, and not to the user."""
+    libraries = (*site.getsitepackages(), sysconfig.get_path("stdlib"))
+    return "site-packages" in path.parts or any(map(path.is_relative_to, libraries))
+
+
 def helpers_elsewhere(files: dict[str, bytes]) -> list[bytes]:
     """What these files import from outside their folder and outside the installed libraries."""
-    libraries = [Path(folder) for folder in (*site.getsitepackages(), sysconfig.get_path("stdlib"))]
     found: dict[Path, bytes] = {}
     waiting = list(files.values())
     while waiting:
         source = waiting.pop()
         for folder in (Path(entry) for entry in sys.path if Path(entry).is_absolute()):
-            if (
-                any(folder.is_relative_to(each) for each in libraries)
-                or "site-packages" in folder.parts
-            ):
+            if is_installed(folder):
                 continue
             for path in _imported_paths(source, folder, None):
                 name = path.relative_to(folder)
