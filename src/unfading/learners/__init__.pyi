@@ -12,8 +12,8 @@ from .gradient.er_ace import ERACE as ERACE
 from .gradient.ewc import EWC as EWC
 from .gradient.gdumb import GDumb as GDumb
 from .gradient.gem import GEM as GEM
-from .gradient.icarl import ICaRLCNN as ICaRLCNN
-from .gradient.icarl import ICaRLNorm as ICaRLNorm
+from .gradient.icarl_iirc import ICaRLCNN as ICaRLCNN
+from .gradient.icarl_iirc import ICaRLNorm as ICaRLNorm
 from .gradient.joint import Joint as Joint
 from .gradient.learner import Batch as Batch
 from .gradient.learner import GradientLearner as GradientLearner
