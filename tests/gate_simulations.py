@@ -3,7 +3,7 @@
 import numpy as np
 
 from unfading.metrics.built_in import BUILT_IN
-from unfading.metrics.changes import RowGroup, beyond, changes, class_groups
+from unfading.metrics.changes import RowGroup, beyond, changes, part_groups
 from unfading.metrics.metric import Answers
 
 ERRORS = {
@@ -32,7 +32,7 @@ def refusal_rate(case, is_ruined, trials, max_drop, rows=ROWS, has_segments=Fals
     for _ in range(trials):
         truth = 3 * rng.normal(size=rows) if case in ERRORS else rng.random(rows) < 0.02
         old, new = model_answers(case, rng, truth), model_answers(case, rng, truth, is_ruined)
-        groups = class_groups(metric, old)
+        groups = part_groups(metric, old)
         if has_segments:
             segments = np.split(np.arange(rows), np.cumsum(SEGMENT_SIZES)[:-1])
             groups += [RowGroup("segment", str(i), each) for i, each in enumerate(segments)]

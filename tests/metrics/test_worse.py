@@ -9,7 +9,7 @@ from pytest import approx
 import unfading
 from gate_simulations import CASES, refusal_rate
 from unfading.metrics.built_in import BUILT_IN
-from unfading.metrics.changes import RowGroup, beyond, changes, class_groups
+from unfading.metrics.changes import RowGroup, beyond, changes, part_groups
 from unfading.metrics.metric import Answers
 
 
@@ -30,7 +30,7 @@ def test_the_interval_covers_the_true_change():
 
 def is_refused(metric, old, new, max_drop):
     rows = np.arange(len(old))
-    groups = [RowGroup("by", str(i), rows[i::3]) for i in range(3)] + class_groups(metric, old)
+    groups = [RowGroup("by", str(i), rows[i::3]) for i in range(3)] + part_groups(metric, old)
     overall, found = changes(metric, old, new, groups)
     return bool(beyond([overall, *found], max_drop))
 

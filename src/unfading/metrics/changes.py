@@ -7,9 +7,7 @@ So making a model worse never turns a refusal into a pass.
 
 import math
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from statistics import NormalDist
 from typing import Any
 from warnings import catch_warnings
 
@@ -17,15 +15,20 @@ import numpy as np
 
 from unfading.errors import InputError
 from unfading.metrics.built_in import BUILT_IN
+from unfading.metrics.intervals import (
+    critical_value,
+    resampled_interval,
+    sign_test,
+    total_interval,
+)
 from unfading.metrics.metric import Answers, Metric
 from unfading.metrics.paired import ALPHA
 from unfading.metrics.scores import Array
-from unfading.state.hashing import generator
+from unfading.metrics.yardstick import Errors, Yardstick, block_sums
 
 Change = dict[str, Any]
-# A rise of so many of the old model's standard errors is significant, however few rows cause it.
-BLOW_UP = 20
-FEWEST_RESAMPLES, MOST_RESAMPLES = 400, 4000
+Found = tuple[float, float, list[float] | None, bool]  # old, new, the interval, and if it is worse
+RECALL = replace(BUILT_IN["accuracy"], name="recall", title="recall")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,32 +37,84 @@ class RowGroup:
     value: str | None
     rows: Array
     metric: Metric | None = None  # in place of the comparison's
+    column: int | None = None  # the one target or label that counts
+    scale: float = 1.0  # takes its drop into the units of the comparison's metric
 
 
 def changes(
-    metric: Metric, old: Answers, new: Answers, groups: Sequence[RowGroup], alpha: float = ALPHA
+    metric: Metric,
+    old: Answers,
+    new: Answers,
+    groups: Sequence[RowGroup],
+    alpha: float = ALPHA,
+    *,
+    blocks: Array | None = None,
+    independent: bool = False,
 ) -> tuple[Change, list[Change]]:
     """Overall, and each group: those that are significantly worse first, by how far they fell.
 
     The overall interval holds with probability 1 - alpha, however many groups there are. So do the
     groups' intervals all together, by Bonferroni's correction.
+
+    Rows may depend on their neighbours, unless they are known to be `independent`. `blocks` has a
+    number for each row, such as its day. Rows with one number then count as one, and the numbers
+    say which rows are neighbours.
     """
-    pair = _Pair(metric, old, new)
-    overall = pair.change(RowGroup(None, None, np.arange(len(old))), alpha)
-    found = [pair.change(group, alpha / len(groups)) for group in groups]
+    times = None if independent else np.arange(len(old))
+    if blocks is not None:
+        times = np.unique(blocks, return_inverse=True)[1]
+    whole = _Pair(metric, old, new, times)
+    (overall,) = whole.changes([RowGroup(None, None, np.arange(len(old)))], alpha)
+
+    families: dict[tuple[str | None, Metric, int | None], list[RowGroup]] = {}
+    for group in groups:
+        families.setdefault((group.by, group.metric or metric, group.column), []).append(group)
+    found = []
+    for (_, own, column), family in families.items():
+        is_whole = own is metric and column is None
+        pair = whole if is_whole else _Pair(own, _only(old, column), _only(new, column), times)
+        found += pair.changes(family, alpha / len(groups))
     return overall, sorted(found, key=lambda each: (not each["worse"], -(each["drop"] or 0)))
 
 
-def class_groups(metric: Metric, answers: Answers) -> list[RowGroup]:
-    """The rows of each class, where the metric means something on one class alone."""
-    if metric.name == "balanced_accuracy":
-        metric = BUILT_IN["accuracy"]
-    if metric.name not in ("accuracy", "pw_js", "log_loss") or metric.function:
+def part_groups(
+    metric: Metric, answers: Answers, target_names: Sequence[str] = ()
+) -> list[RowGroup]:
+    """Each class, or each of several targets, so that a pooled score hides none of them.
+
+    `answers` are the old model's.
+    """
+    scale = 1.0
+    if metric.function:  # its units are unknown, so a score beyond 1 stands for the whole
+        scale = float(np.fmax(1, abs(metric(answers))))
+    if answers.truth.dtype == bool:
+        return _class_groups(metric, answers, scale)
+    rows, targets = np.arange(len(answers)), answers.truth.shape[1]
+    if targets == 1:
         return []
-    pairs = zip(answers.classes, answers.truth.T, strict=True)
+    groups, own = [], BUILT_IN["r2"] if metric.function else metric
+    for column in range(targets):
+        name = target_names[column] if target_names else str(column + 1)
+        if own.has_units:  # it may grow by the same share as the pooled error
+            error = own(_only(answers, column))
+            scale = metric(answers) / error if error > 0 else 1.0
+        groups.append(RowGroup("target", name, rows, own, column, scale))
+    return groups
+
+
+def _class_groups(metric: Metric, answers: Answers, scale: float) -> list[RowGroup]:
+    """By recall, unless the metric means something on the rows of one class."""
+    fits_one_class = metric.name in ("accuracy", "pw_js", "log_loss") and not metric.function
+    own = metric if fits_one_class else RECALL
+    by_label = own is RECALL and bool((answers.truth.sum(axis=1) > 1).any())
     return [
-        RowGroup("class", name, np.flatnonzero(own), metric) for name, own in pairs if own.any()
+        RowGroup("class", name, np.flatnonzero(is_own), own, column if by_label else None, scale)
+        for column, (name, is_own) in enumerate(zip(answers.classes, answers.truth.T, strict=True))
+        if is_own.any()
     ]
+
+
+class_groups = part_groups
 
 
 def check_max_drop(max_drop: float | None) -> None:
@@ -79,143 +134,115 @@ def went_wrong(old: Answers, new: Answers) -> Array:
     return np.asarray(was_right & ~is_right & old.truth.any(axis=1))
 
 
-class _Pair:
-    def __init__(self, metric: Metric, old: Answers, new: Answers) -> None:
-        self.metric, self.old, self.new = metric, old, new
-        self.went_wrong = went_wrong(old, new) if old.truth.dtype == bool else None
-        # On all rows, so that every group is measured against one yardstick.
-        self.losses = None
-        if metric.losses and metric.is_row_mean and not metric.is_share:
-            self.losses = _finite(metric.row_losses(old)), _finite(metric.row_losses(new))
-            self.blow_up = BLOW_UP * math.sqrt(np.square(self.losses[0]).sum())
+def _only(answers: Answers, column: int | None) -> Answers:
+    if column is None:
+        return answers
+    return Answers(answers.truth[:, [column]], answers.predictions[:, [column]])
 
-    def change(self, group: RowGroup, alpha: float) -> Change:
-        metric, rows = group.metric or self.metric, group.rows
-        if metric.losses:
-            old, new, interval, worse = self._by_losses(metric, rows, alpha)
+
+class _Pair:
+    def __init__(self, metric: Metric, old: Answers, new: Answers, times: Array | None) -> None:
+        self.metric, self.old, self.new = metric, old, new
+        has_classes = old.truth.dtype == bool
+        self.went_wrong = went_wrong(old, new) if has_classes else None
+        # On all rows, so that every group is measured against one yardstick.
+        self.is_mean = bool(metric.losses) and metric.is_row_mean
+        plain = metric if self.is_mean else BUILT_IN["accuracy" if has_classes else "mae"]
+        self.losses = _losses(plain, old), _losses(plain, new)
+        signs = []
+        if not has_classes and times is not None:
+            signs = [np.sign(each.truth - each.predictions).sum(axis=1) for each in (old, new)]
+        one_error = _one_error(plain, old) if plain.is_share else 0.0
+        before, after = (np.fmax(each, 0) for each in self.losses)
+        self.errors = Errors(before, after, signs, times, one_error)
+
+    def changes(self, family: list[RowGroup], alpha: float) -> list[Change]:
+        if len(family) == 1 and len(family[0].rows) == len(self.old):
+            yardstick = self.errors.of_all_rows
         else:
-            old, new, interval, worse = _by_resampling(
-                metric, self.old[rows], self.new[rows], alpha
-            )
-        is_defined = math.isfinite(old) and math.isfinite(new)
+            yardstick = Yardstick(self.errors, [group.rows for group in family])
+        judge = self._by_losses if self.metric.losses else self._by_resampling
+        return [self._change(group, *judge(yardstick, i, alpha)) for i, group in enumerate(family)]
+
+    def _change(
+        self, group: RowGroup, old: float, new: float, interval: list[float] | None, worse: bool
+    ) -> Change:
+        rows, is_defined = group.rows, math.isfinite(old) and math.isfinite(new)
+        is_lost = math.isfinite(old) and not is_defined
         return {
             "by": group.by,
             "value": group.value,
             "rows": len(rows),
+            "measure": self.metric.title,
             "old": old if math.isfinite(old) else None,
             "new": new if math.isfinite(new) else None,
             "change": new - old if is_defined else None,
-            "drop": metric.worsening(old, new) if is_defined else None,
+            "drop": group.scale * self.metric.worsening(old, new) if is_defined else None,
             "interval": interval if is_defined else None,
             "worse": bool(worse and is_defined),
+            "unchecked": "the new model's score is undefined" if is_lost else None,
             "right_to_wrong": None if self.went_wrong is None else int(self.went_wrong[rows].sum()),
         }
 
-    def _by_losses(
-        self, metric: Metric, rows: Array, alpha: float
-    ) -> tuple[float, float, list[float] | None, bool]:
+    def _by_losses(self, yardstick: Yardstick, group: int, alpha: float) -> Found:
+        metric, rows, starts = self.metric, yardstick.rows[group], yardstick.starts[group]
         answers = self.old[rows]
-        old, new = _finite(metric.row_losses(answers)), _finite(metric.row_losses(self.new[rows]))
-        if np.isnan(old).any() and self.losses:  # as R² is where the group's truth is constant
-            old, new = self.losses[0][rows], self.losses[1][rows]
+        old, new = _losses(metric, answers), _losses(metric, self.new[rows])
+        if np.isnan(old).any() and self.is_mean and not metric.is_share:
+            old, new = self.losses[0][rows], self.losses[1][rows]  # as for R² of a constant truth
+        before = float(old.mean())
         if np.isnan(old).any() or np.isnan(new).any():
-            return math.nan, math.nan, None, False
+            return metric.from_loss(before), math.nan, None, False
 
-        rises, z = new - old, NormalDist().inv_cdf(1 - alpha / 2)
-        least, most = -math.inf, math.inf
-        if len(rows) > z**2:
-            unseen = _unseen_changes(metric, answers, old)
-            least = _least_mean(np.append(rises, unseen), z, metric.is_row_mean)
-            most = -_least_mean(np.append(-rises, unseen), z, metric.is_row_mean)
-            scale = 1 + len(unseen) / len(rows)  # the added rows must not dilute the mean
-            least, most = least * scale, most * scale
-        if self.losses:
-            rise = float((self.losses[1][rows] - self.losses[0][rows]).sum())
-            if rise > self.blow_up:
-                least = max(least, float(rises.mean()) * (1 - self.blow_up / rise))
+        rises, z = block_sums(new - old, starts), critical_value(alpha)
+        excess, unseen = yardstick.excess(group, z), []
+        if self.is_mean and metric.is_share:  # few changed rows must not mean no doubt
+            size = _one_error(metric, answers)
+            unseen = [size / math.sqrt(2), -size / math.sqrt(2)]
+            # Exact, and so sharper in the far tail. Only whole errors count as lost.
+            chance = sign_test(int((rises >= size).sum()), int((rises < 0).sum()))
+            if (rises >= -size).all():
+                excess = max(excess, math.log(chance) / math.log(alpha / 2))
+        elif self.is_mean:
+            unseen = [-yardstick.unseen_loss(block_sums(old, starts))]
+        least, most = (end / len(rows) for end in total_interval(rises, unseen, z, self.is_mean))
+        least = _raised(least, float(rises.sum()) / len(rows), excess)
 
-        before = metric.from_loss(float(old.mean()))
-        interval = None
+        score, interval = metric.from_loss(before), None
         if math.isfinite(most):
-            ends = sorted(
-                metric.from_loss(float(old.mean()) + end) - before for end in (least, most)
-            )
+            ends = sorted(metric.from_loss(before + end) - score for end in (least, most))
             interval = [min(max(end, -1.0), 1.0) for end in ends] if metric.is_share else ends
-        return before, metric.from_loss(float(new.mean())), interval, least > 0
+        return score, metric.from_loss(float(new.mean())), interval, least > 0
+
+    def _by_resampling(self, yardstick: Yardstick, group: int, alpha: float) -> Found:
+        """For a user's function."""
+        metric, rows, z = self.metric, yardstick.rows[group], critical_value(alpha)
+        old, new = self.old[rows], self.new[rows]
+        with catch_warnings(action="ignore"):
+            before, after = metric(old), metric(new)
+
+        def drop_on(drawn: Array) -> float:
+            return metric.worsening(metric(old[drawn]), metric(new[drawn]))
+
+        least, most = resampled_interval(drop_on, len(rows), yardstick.starts[group], z)
+        least = _raised(least, metric.worsening(before, after), yardstick.excess(group, z))
+        ends = sorted(-metric.direction * end for end in (least, max(least, most)))
+        return before, after, ends if math.isfinite(most) else None, least > 0
 
 
-def _finite(losses: Array) -> Array:
+def _raised(least: float, drop: float, excess: float) -> float:
+    """The interval's good end, given that the drop is `excess` times what chance can do."""
+    return drop * (1 - 1 / excess) if least <= 0 < drop and excess > 1 else least
+
+
+def _losses(metric: Metric, answers: Answers) -> Array:
     """A loss too large to square still counts as huge. A division by 0 stays undefined."""
+    losses = metric.row_losses(answers)
     if np.isinf(losses).all():
         return np.full(len(losses), np.nan)
     return np.asarray(losses.clip(max=1e150))
 
 
-def _unseen_changes(metric: Metric, answers: Answers, old_losses: Array) -> list[float]:
-    """Changes that count against each end of the interval, as if they had been seen too.
-
-    Few changed rows must not mean no doubt. And where errors are skewed, the rare rows that would
-    favour one model are often missing from a small group.
-    """
-    if not metric.is_row_mean:
-        return []
-    if metric.is_share:
-        all_wrong = replace(answers, predictions=np.zeros_like(answers.truth))
-        size = float(metric.row_losses(all_wrong).max()) / math.sqrt(2)
-        return [size, -size]
-    return [-float(np.quantile(old_losses, 0.99))]
-
-
-def _least_mean(values: Array, z: float, may_cap: bool) -> float:
-    """The lower end of an interval for the mean: the least m with Σ(v − m) ≤ z·√Σ(v − m)².
-
-    Unlike a t interval, this holds for few rows and heavy tails (Efron, 1969). For right or wrong
-    it is McNemar's test. A huge value would widen it, though it only raises the mean. So the
-    values are also tried with a cap on them, at every height, and the highest end counts.
-    """
-    rows = len(values)
-    ordered = np.sort(values)
-    above = np.arange(rows - 1, -1, -1)  # how many values lie above each
-    sums, squares = np.cumsum(ordered), np.cumsum(np.square(ordered))
-
-    def lower_ends(caps: Array) -> Array:
-        means = (sums + above * caps) / rows
-        variances = ((squares + above * np.square(caps)) / rows - np.square(means)).clip(min=0)
-        return np.asarray(means - z * np.sqrt(variances / (rows - z**2)))
-
-    if not may_cap:
-        return float(lower_ends(ordered)[-1])
-    # Between two neighbouring values, the best cap is where the end's derivative is 0.
-    below = rows - above
-    scatter = (squares - np.square(sums) / below).clip(min=0)
-    slope = z**2 * below**2 / (rows * (rows - z**2)) - above * below / rows
-    with np.errstate(divide="ignore", invalid="ignore"):
-        best = sums / below + np.sqrt(np.where(slope > 0, scatter / slope, np.inf))
-    caps = best.clip(ordered, np.append(ordered[1:], ordered[-1]))
-    return float(lower_ends(caps).max())
-
-
-def _by_resampling(
-    metric: Metric, old: Answers, new: Answers, alpha: float
-) -> tuple[float, float, list[float] | None, bool]:
-    """A paired percentile bootstrap, for a user's function."""
-    before, after = metric(old), metric(new)
-    if len(old) <= NormalDist().inv_cdf(1 - alpha / 2) ** 2:
-        return before, after, None, False
-    rng = generator(0, "paired bootstrap")
-    resamples = int(np.clip(4 / alpha, FEWEST_RESAMPLES, MOST_RESAMPLES))
-    values = np.full((resamples, 2), np.nan)
-    for pair in values:
-        rows = rng.integers(len(old), size=len(old))
-        with suppress(InputError), catch_warnings(action="ignore"):  # a resample may lack a class
-            pair[:] = metric(old[rows]), metric(new[rows])
-    values = values[np.isfinite(values).all(axis=1)]
-    if len(values) < resamples / 2:
-        return before, after, None, False
-    drops = metric.direction * (values[:, 0] - values[:, 1])
-    least, most = np.quantile(drops, [alpha / 2, 1 - alpha / 2]).tolist()
-    blow_up = BLOW_UP * float(values[:, 0].std())
-    if blow_up > 0:
-        least = max(least, metric.worsening(before, after) - blow_up)
-    ends = sorted(-metric.direction * end for end in (least, max(least, most)))
-    return before, after, ends, least > 0
+def _one_error(metric: Metric, answers: Answers) -> float:
+    all_wrong = replace(answers, predictions=np.zeros_like(answers.truth))
+    return float(np.fmax(metric.row_losses(all_wrong), 0).max())

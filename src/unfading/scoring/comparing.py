@@ -18,7 +18,7 @@ from unfading.metrics.changes import (
     beyond,
     changes,
     check_max_drop,
-    class_groups,
+    part_groups,
     went_wrong,
 )
 from unfading.metrics.chosen import (
@@ -126,7 +126,7 @@ def compare(
     else:
         kind, (before, after) = _labels(pair, chosen, metrics)
     first, *others = _fitted(metrics, kind, before)
-    groups = class_groups(first, before) + _segments(pair, chosen.by)
+    groups = part_groups(first, before) + _segments(pair, chosen.by)
     overall, found = changes(first, before, after, groups)
 
     warnings = [*pair.warnings, *unsure_falls([overall, *found], first, max_drop)]
