@@ -1,4 +1,4 @@
-"""The base of `ncm` and `ranpac`, which pick one class a row from feature vectors."""
+"""The base of `ncm`, `ranpac` and `fecam`, which pick one class a row from feature vectors."""
 
 from typing import Any, Self
 
