@@ -29,9 +29,7 @@ def score(
             metavar="NAME", help="Take the truth from this stream; FILE has stage, id and pred."
         ),
     ] = None,
-    seeds: Annotated[
-        str | None, Option("--seeds", "--seed", metavar="N", help="The stream's seed. Default: 0.")
-    ] = None,
+    seeds: Annotated[str | None, Option(metavar="N", help="The stream's seed. Default: 0.")] = None,
 ) -> None:
     """Score predictions that any other program made."""
     if out:
