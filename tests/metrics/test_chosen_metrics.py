@@ -13,6 +13,7 @@ from helpers import small_classes, small_values
 from unfading import InputError, evaluate, learners
 from unfading.metrics.built_in import built_in
 from unfading.metrics.metric import Answers
+from unfading.metrics.users_function import typed_classes
 
 RNG = np.random.default_rng(0)
 TRUTH = RNG.lognormal(size=300)
@@ -35,6 +36,10 @@ ON_CLASSES = {
     "macro_f1": theirs.f1_score(CLASSES, GUESSES, average="macro"),
     "recall:c": theirs.recall_score(CLASSES == 2, GUESSES == 2),
     "auc": theirs.roc_auc_score(CLASSES, CHANCES, multi_class="ovr"),
+    "precision": theirs.precision_score(CLASSES, GUESSES, average="macro"),
+    "precision:c": theirs.precision_score(CLASSES == 2, GUESSES == 2),
+    "average_precision": theirs.average_precision_score(np.eye(3)[CLASSES], CHANCES),
+    "average_precision:b": theirs.average_precision_score(CLASSES == 1, CHANCES[:, 1]),
     "log_loss": theirs.log_loss(CLASSES, CHANCES),
 }
 
@@ -50,7 +55,7 @@ def test_score_and_compare_give_scikit_learns_value(name):
     assert unfading.compare(table, table, metric=name).overall["old"] == expected
 
 
-@pytest.mark.parametrize("name", ["auc", "macro_f1"])
+@pytest.mark.parametrize("name", ["auc", "macro_f1", "precision", "average_precision"])
 def test_the_interval_of_a_metric_that_is_no_mean_matches_a_paired_bootstrap(name):
     spoilt = np.where(np.arange(300)[:, None] % 4 == 0, np.roll(CHANCES, 1, axis=1), CHANCES)
     tables, answers, eye = [], [], np.eye(3, dtype=bool)
@@ -71,6 +76,57 @@ def test_a_users_function_gets_its_direction_and_an_interval_that_matches_ours()
     assert own.refused and ours.refused
     assert own.overall["interval"] == approx(ours.overall["interval"], rel=0.25)
     assert not unfading.compare(new, old, metric=theirs.mean_absolute_error, max_drop=0).refused
+
+
+FLAGS, RISK = CLASSES == 2, CHANCES[:, 2]
+
+
+def kappa(truth, predictions):
+    return theirs.cohen_kappa_score(truth, predictions, weights="quadratic")
+
+
+def auc_of_each(y_true, y_score):
+    return theirs.roc_auc_score(y_true, y_score, multi_class="ovr")
+
+
+@pytest.mark.parametrize("names", [(0, 1), (False, True), (-1, 1)], ids=str)
+@pytest.mark.parametrize(
+    ("metric", "function", "takes_scores"),
+    [
+        ("precision", theirs.precision_score, False),
+        ("average_precision", theirs.average_precision_score, True),
+        (None, theirs.f1_score, False),
+        (None, theirs.roc_auc_score, True),
+        (None, theirs.brier_score_loss, True),
+    ],
+)
+def test_two_classes_are_scored_as_in_the_users_own_loop(names, metric, function, takes_scores):
+    truth, said = (np.array(names)[each.astype(int)] for each in (FLAGS, RISK > 0.35))
+    table = {"gold": truth, "pred": RISK if takes_scores else said}
+    found = unfading.score_predictions(table, metric=metric or function)["metrics"]
+    assert found[metric or function.__name__] == approx(function(truth, table["pred"]))
+
+
+def test_numbered_classes_reach_a_function_as_numbers_and_codes_as_text():
+    grades = np.array([2, 9, 10])
+    table = {"gold": grades[CLASSES], "pred": grades[GUESSES]}
+    table |= {f"probability_{each}": p for each, p in zip(grades, CHANCES.T, strict=True)}
+    found = unfading.score_predictions(table, metric=[kappa, auc_of_each])["metrics"]
+    assert found["kappa"] == approx(kappa(CLASSES, GUESSES))
+    assert found["auc_of_each"] == approx(ON_CLASSES["auc"])
+    with pytest.raises(InputError, match="multi_class"):
+        unfading.compare(table, table, metric=theirs.roc_auc_score)
+    assert typed_classes(("007", "8")).tolist() == ["007", "8"]
+    assert typed_classes(("0.5", "2")).tolist() == [0.5, 2.0]
+
+
+def test_a_target_of_0_and_1_is_two_classes_in_a_run():
+    stream = unfading.streams.from_arrays(CHANCES, FLAGS.astype(int), [0] * 300)
+    chosen = ["auc", theirs.roc_auc_score, "precision", theirs.precision_score]
+    result = evaluate(learners.Ridge(features=50), stream, metrics=chosen)
+    assert result.kind == "class"
+    assert result.metrics["roc_auc_score"] == approx(result.metrics["auc"], abs=0.02)
+    assert result.metrics["precision_score"] == approx(result.metrics["precision"])
 
 
 def test_a_run_reports_the_past_and_the_next_task_as_its_saved_predictions_do():

@@ -1,11 +1,15 @@
 """The metrics that `--metric` takes by name. A new one is a function here and a line in _LISTED."""
 
 import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from unfading.contract import KindName
 from unfading.errors import InputError, unknown_name
+from unfading.metrics import influences
 from unfading.metrics.metric import LOWER, Answers, Metric, one_minus
 from unfading.metrics.scores import Array, row_scores
 
@@ -48,12 +52,8 @@ def _balanced_errors(answers: Answers) -> Array:
     return np.asarray(_is_wrong(answers) * (answers.truth @ weights))
 
 
-def _misses(name: str, answers: Answers) -> Array:
-    if name not in answers.classes:  # it is taught later
-        return np.full(len(answers), np.nan)
-    column = answers.classes.index(name)
-    is_own = answers.truth[:, column]
-    return np.asarray((is_own & ~answers.predictions[:, column]) / is_own.mean())
+def _misses(answers: Answers) -> Array:
+    return np.asarray((answers.truth & ~answers.predictions)[:, 0] / answers.truth.mean())
 
 
 def _surprises(answers: Answers) -> Array:
@@ -62,42 +62,14 @@ def _surprises(answers: Answers) -> Array:
     return np.asarray(-np.log(own.clip(min=np.finfo(np.float64).eps)))
 
 
-def _f1_influences(answers: Answers) -> Array:
-    """By the delta method. A row that is given several classes counts as one given none."""
-    truth = answers.truth
-    predicted = answers.predictions & (answers.predictions.sum(axis=1, keepdims=True) == 1)
-    right, sizes = truth & predicted, truth.mean(axis=0) + predicted.mean(axis=0)
-    occurs = sizes > 0
-    weights = np.where(occurs, 1 / (sizes * occurs.sum()), 0)
-    f1 = np.where(occurs, 2 * right.mean(axis=0) / sizes, 0)
-    influences = 2 * right @ weights - truth @ (f1 * weights) - predicted @ (f1 * weights)
-    return np.asarray(1 - f1[occurs].mean() - influences)
+def _unfounded(answers: Answers) -> Array:
+    return 1 - row_scores(answers.truth, answers.predictions)["precision"]
 
 
-def _auc_influences(answers: Answers) -> Array:
-    """DeLong's placement values, as a mean over the classes that have an area."""
-    assert answers.scores is not None
-    total, areas = np.zeros(len(answers)), 0
-    for is_own, column in zip(answers.truth.T, answers.scores.T, strict=True):
-        if is_own.all() or not is_own.any():
-            continue
-        beaten = _share_below(column[is_own], column[~is_own])
-        beating = 1 - _share_below(column[~is_own], column[is_own])
-        area, share = beaten.mean(), is_own.mean()
-        total[is_own] += area + (beaten - area) / share
-        total[~is_own] += area + (beating - area) / (1 - share)
-        areas += 1
-    return 1 - total / areas
-
-
-def _share_below(values: Array, others: Array) -> Array:
-    """For each value, the share of `others` below it. A tie counts half."""
-    others = np.sort(others)
-    order = np.argsort(values)  # a search for rising values stays in the processor's cache
-    rising = values[order]
-    below = np.empty(len(values))
-    below[order] = others.searchsorted(rising, "left") + others.searchsorted(rising, "right")
-    return np.asarray(below / (2 * len(others)))
+def _of_class(losses: Callable[[Answers], Array], name: str, answers: Answers) -> Array:
+    if name not in answers.classes:  # it is taught later
+        return np.full(len(answers), np.nan)
+    return losses(answers.only(answers.classes.index(name)))
 
 
 _LISTED = (
@@ -164,7 +136,7 @@ _LISTED = (
         "The mean of the classes' F1 scores.",
         range=SHARE,
         kinds=("class",),
-        losses=_f1_influences,
+        losses=influences.f1,
         from_loss=one_minus,
         is_row_mean=False,
     ),
@@ -175,7 +147,28 @@ _LISTED = (
         range=SHARE,
         kinds=("class", "labels"),
         needs="scores",
-        losses=_auc_influences,
+        losses=influences.auc,
+        from_loss=one_minus,
+        is_row_mean=False,
+    ),
+    Metric(
+        "precision",
+        "precision",
+        "The share of a class's predictions that are right, as a mean over the classes.",
+        range=SHARE,
+        kinds=("class", "labels"),
+        losses=influences.precision,
+        from_loss=one_minus,
+        is_row_mean=False,
+    ),
+    Metric(
+        "average_precision",
+        "average precision",
+        "The area under a class's curve of precision and recall, as a mean over the classes.",
+        range=SHARE,
+        kinds=("class", "labels"),
+        needs="scores",
+        losses=influences.average_precision,
         from_loss=one_minus,
         is_row_mean=False,
     ),
@@ -201,26 +194,65 @@ _LISTED = (
     ),
 )
 BUILT_IN = {metric.name: metric for metric in _LISTED}
-RECALL = "recall:"
+_RECALL = replace(
+    BUILT_IN["accuracy"],
+    title="recall",
+    definition="The share of a class's rows that are given that class",
+    losses=_misses,
+)
+# These can be taken on one class, as in recall:fraud.
+OF_ONE_CLASS = {"recall": _RECALL} | {n: BUILT_IN[n] for n in ("precision", "average_precision")}
+_NEGATIVE_AND_POSITIVE = (
+    ("0", "1"),
+    ("-1", "1"),
+    ("false", "true"),
+    ("no", "yes"),
+    ("negative", "positive"),
+)
+
+
+def named_class(name: str) -> str | None:
+    """The class in a metric's name, such as recall:fraud."""
+    metric, colon, wanted = name.partition(":")
+    return wanted if colon and metric in OF_ONE_CLASS else None
+
+
+def positive_class(classes: Sequence[str]) -> str | None:
+    """Of a pair such as 0 and 1, or no and yes."""
+    ordered = sorted(classes, key=str.lower)
+    return ordered[1] if tuple(map(str.lower, ordered)) in _NEGATIVE_AND_POSITIVE else None
 
 
 def is_built_in(name: str) -> bool:
-    return name in BUILT_IN or name.startswith(RECALL)
+    return name in BUILT_IN or named_class(name) is not None
 
 
 def built_in(name: str) -> Metric:
-    if not is_built_in(name):
-        error = unknown_name("metric", name, [*BUILT_IN, f"{RECALL}CLASS"])
-        raise InputError(f"{error} Or give file.py::function.")
     if name in BUILT_IN:
         return BUILT_IN[name]
-    wanted = name.removeprefix(RECALL)
-    return Metric(
-        name,
-        f"recall of {wanted}",
-        f"The share of the rows of {wanted} that are given that class.",
-        range=SHARE,
-        kinds=("class", "labels"),
-        losses=partial(_misses, wanted),
-        from_loss=one_minus,
+    wanted = named_class(name)
+    if wanted is None:
+        error = unknown_name("metric", name, [*BUILT_IN, *(f"{n}:CLASS" for n in OF_ONE_CLASS)])
+        raise InputError(f"{error} Or give file.py::function.")
+    return replace(_for_class(OF_ONE_CLASS[name.partition(":")[0]], wanted), name=name)
+
+
+def as_usually_meant(metric: Metric, kind: KindName, classes: Sequence[str]) -> Metric:
+    """Precision is the positive class's where there is one, and each row's for sets of labels."""
+    if metric.losses is influences.precision and kind == "labels":
+        definition = "The share of a row's predicted labels that are true, as a mean over the rows."
+        return replace(metric, definition=definition, losses=_unfounded, is_row_mean=True)
+    positive = positive_class(classes) if kind == "class" else None
+    if positive and metric.losses in (influences.precision, influences.average_precision):
+        return _for_class(metric, positive)
+    return metric
+
+
+def _for_class(metric: Metric, name: str) -> Metric:
+    assert metric.losses
+    return replace(
+        metric,
+        title=f"{metric.title} of {name}",
+        definition=f"{metric.definition.partition(',')[0]}, for the class {name}.",
+        losses=partial(_of_class, metric.losses, name),
     )

@@ -96,7 +96,7 @@ def part_groups(
     for column in range(targets):
         name = target_names[column] if target_names else str(column + 1)
         if own.has_units:  # it may grow by the same share as the pooled error
-            error = own(_only(answers, column))
+            error = own(answers.only(column))
             scale = metric(answers) / error if error > 0 else 1.0
         groups.append(RowGroup("target", name, rows, own, column, scale))
     return groups
@@ -135,9 +135,7 @@ def went_wrong(old: Answers, new: Answers) -> Array:
 
 
 def _only(answers: Answers, column: int | None) -> Answers:
-    if column is None:
-        return answers
-    return Answers(answers.truth[:, [column]], answers.predictions[:, [column]])
+    return answers if column is None else answers.only(column)
 
 
 class _Pair:

@@ -1,52 +1,29 @@
 """The metrics that a user asks for: built-in ones by name, or functions of their own."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
 from warnings import catch_warnings
 
 import numpy as np
 
 from unfading.errors import InputError, unknown_name
-from unfading.metrics.built_in import RECALL, built_in, is_built_in
-from unfading.metrics.kinds import NUMBERS, Kind
+from unfading.metrics.built_in import (
+    OF_ONE_CLASS,
+    as_usually_meant,
+    built_in,
+    is_built_in,
+    named_class,
+)
+from unfading.metrics.kinds import Kind
 from unfading.metrics.metric import HIGHER, LOWER, UNKNOWN, Answers, Metric
 from unfading.metrics.run_metrics import TAKEN_NAMES
+from unfading.metrics.users_function import UsersFunction
 from unfading.usercode.loading import load_object
 
 MetricSource = Callable[..., Any] | str
 Metrics = Mapping[str, MetricSource] | Sequence[MetricSource] | MetricSource
 DIRECTIONS = {"high": HIGHER, "low": LOWER}
-
-
-@dataclass(frozen=True)
-class UsersFunction:
-    """Called as scikit-learn's metrics are. Classes and their scores go in sorted order."""
-
-    name: str
-    function: Callable[..., Any]
-    kind: Kind = NUMBERS  # until `for_problem` knows it
-
-    def __call__(self, answers: Answers) -> float:
-        truth = self.kind.for_users(answers.truth, answers.classes)
-        predictions = self.kind.for_users(answers.predictions, answers.classes)
-        classes, parameters = np.array(answers.classes), inspect.signature(self.function).parameters
-        order = np.argsort(classes) if self.kind.name == "class" else np.arange(len(classes))
-        named: dict[str, Any] = {}
-        if "classes" in parameters:
-            named["classes"] = classes[order]
-        if "scores" in parameters and answers.scores is not None:
-            named["scores"] = answers.scores[:, order]
-        try:
-            if "truth" in parameters and "predictions" in parameters:
-                value = self.function(truth=truth, predictions=predictions, **named)
-            else:
-                value = self.function(truth, predictions, **named)
-            return np.nan if value is None else float(value)
-        except Exception as error:
-            reason = f"{type(error).__name__}: {error}"
-            raise InputError(f"The metric '{self.name}' failed: {reason}") from error
 
 
 def named_metrics(given: Metrics | None) -> dict[str, MetricSource]:
@@ -70,7 +47,9 @@ def named_metrics(given: Metrics | None) -> dict[str, MetricSource]:
 def split_direction(text: str) -> tuple[str, int]:
     """`mae:low` as a name and a direction."""
     name, _, end = text.rpartition(":")
-    is_direction = end in DIRECTIONS and name and not name.endswith(":") and f"{name}:" != RECALL
+    is_direction = (
+        end in DIRECTIONS and name and not name.endswith(":") and name not in OF_ONE_CLASS
+    )
     return (name, DIRECTIONS[end]) if is_direction else (text, UNKNOWN)
 
 
@@ -105,14 +84,8 @@ def _load(name: str, source: MetricSource) -> Metric:
         return metric if metric.name == name else replace(metric, name=name, title=name)
     if not callable(function):
         raise InputError(f"The metric '{name}' must be a function, or file.py::function.")
-    takes_scores = "scores" in inspect.signature(function).parameters
-    return Metric(
-        name,
-        name,
-        direction=direction,
-        needs="scores" if takes_scores else "predictions",
-        function=UsersFunction(name, function),
-    )
+    own = UsersFunction(name, function)
+    return Metric(name, name, direction=direction, needs=own.needs, function=own)
 
 
 def for_problem(metric: Metric, kind: Kind, classes: Sequence[str] | None = None) -> Metric:
@@ -122,12 +95,13 @@ def for_problem(metric: Metric, kind: Kind, classes: Sequence[str] | None = None
             f"The metric {metric.name} does not fit this target, which is read as {kind.noun}. "
             "--kind says how to read a target."
         )
-    wanted = metric.name.removeprefix(RECALL)
-    if metric.name.startswith(RECALL) and classes is not None and wanted not in classes:
+    wanted = named_class(metric.name)
+    if wanted is not None and classes is not None and wanted not in classes:
         raise unknown_name("class", wanted, classes, f" in the metric {metric.name}")
     if isinstance(metric.function, UsersFunction):
-        return replace(metric, function=replace(metric.function, kind=kind))
-    return metric
+        own = replace(metric.function, kind=kind.name)
+        return replace(metric, needs=own.needs, function=own)
+    return as_usually_meant(metric, kind.name, classes or ())
 
 
 def with_direction(metric: Metric, answers: Answers) -> Metric:
@@ -136,6 +110,7 @@ def with_direction(metric: Metric, answers: Answers) -> Metric:
         return metric
     truth = answers.truth
     if truth.dtype == bool:
+        truth = np.vstack([truth, np.eye(truth.shape[1], dtype=bool)])  # so that no class is absent
         spoilt = [np.roll(truth, 1, axis=1)]
     else:
         # Outside the truth's range a metric may be undefined, as one of logarithms is below 0.
@@ -147,11 +122,12 @@ def with_direction(metric: Metric, answers: Answers) -> Metric:
     try:
         with catch_warnings(action="ignore"):
             perfect, *others = (
-                metric(Answers(truth, each, answers.classes, each.astype(float)))
+                metric(Answers(truth, each, answers.classes, 1.0 * each, 1.0 * each))
                 for each in (truth, *spoilt)
             )
-    except InputError:
-        return metric
+    except InputError as error:
+        assert isinstance(metric.function, UsersFunction)
+        return replace(metric, function=replace(metric.function, failure=str(error)))
     signs = {int(np.sign(perfect - each)) for each in others if np.isfinite(perfect - each)} - {0}
     return replace(metric, direction=signs.pop()) if len(signs) == 1 else metric
 
@@ -165,11 +141,15 @@ def described(metrics: Mapping[str, Metric]) -> dict[str, dict[str, Any]]:
 
 
 def check_direction(metric: Metric) -> None:
-    if metric.direction == UNKNOWN:
-        raise InputError(
-            f"It is not clear whether a low or a high {metric.name} is better. Add :low or :high "
-            "to the metric."
-        )
+    if metric.direction != UNKNOWN:
+        return
+    advice = (
+        f"It is not clear whether a low or a high {metric.name} is better. Add :low or :high "
+        "to the metric."
+    )
+    if isinstance(metric.function, UsersFunction) and metric.function.failure:
+        advice = f"{metric.function.failure.rstrip('.')}. That was on trial answers. {advice}"
+    raise InputError(advice)
 
 
 def kind_implied_by(

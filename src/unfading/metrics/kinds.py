@@ -54,14 +54,6 @@ class Kind:
             raise LearnerError(f"{who} gave scores; it must give True or False for each class.")
         return predicted.astype(bool)
 
-    def for_users(self, matrix: Array, classes: Sequence[str]) -> Array:
-        """As scikit-learn's metrics take it. A row without just one class is named ""."""
-        if self.name == "class":
-            names = np.array(classes)[matrix.argmax(axis=1)]
-            return np.where(matrix.sum(axis=1) == 1, names, "")
-        is_one_target = self.name == "numbers" and matrix.shape[1] == 1
-        return np.array(matrix[:, 0] if is_one_target else matrix)
-
 
 _RETENTION = ("next", "anytime", "bwt", "la")
 _OF_SETS = ("acc", *_RETENTION, "mean_pw_js", "final_js", "mean_js")
@@ -155,6 +147,8 @@ def infer_kind(
     if not len(truth) or any(np.nansum(column % 1) for column in (truth, *predicted)):
         return Inferred(NUMBERS)
     values = np.unique(truth)
+    if not predicted and not prefers_classes and values.tolist() == [0, 1]:
+        return Inferred(CLASS)
     are_few = len(values) <= min(len(truth) / 10, 100)
     repeat = 1 < len(values) <= len(truth) / 2 and len(truth) >= 10
     fill_a_range = repeat and len(values) >= 0.95 * (np.ptp(values) + 1)

@@ -11,6 +11,7 @@ from unfading.contract import KindName
 from unfading.metrics.scores import Array
 
 HIGHER, LOWER, UNKNOWN = 1, -1, 0
+Needs = Literal["predictions", "scores", "probabilities"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,15 @@ class Answers:
             None if self.probabilities is None else self.probabilities[rows],
         )
 
+    def only(self, column: int) -> "Answers":
+        """For one target or class."""
+        return Answers(
+            self.truth[:, [column]],
+            self.predictions[:, [column]],
+            self.classes[column : column + 1],
+            None if self.scores is None else self.scores[:, [column]],
+        )
+
 
 def unchanged(loss: float) -> float:
     return loss
@@ -61,7 +71,7 @@ class Metric:
     direction: int = HIGHER
     range: tuple[float, float] = (-math.inf, math.inf)
     kinds: tuple[KindName, ...] = ("numbers", "class", "labels")
-    needs: Literal["predictions", "scores", "probabilities"] = "predictions"
+    needs: Needs = "predictions"
     # A loss for each row, and how their mean gives the metric.
     losses: Callable[[Answers], Array] | None = None
     from_loss: Callable[[float], float] = unchanged

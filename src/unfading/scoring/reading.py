@@ -13,6 +13,7 @@ from unfading.data.limits import check_limit, check_memory
 from unfading.data.text import natural_key
 from unfading.errors import InputError, some_of
 from unfading.evaluation.learner_calls import RULED_OUT
+from unfading.metrics.built_in import positive_class
 from unfading.metrics.chosen import kind_implied_by
 from unfading.metrics.kinds import CLASS, LABELS, Inferred, Kind, KindFlag, infer_kind
 from unfading.metrics.metric import Answers, Metric
@@ -28,13 +29,6 @@ from unfading.streams.assembly import pruned
 TRUTHS, PREDICTIONS = ("y_true", "gold"), ("prediction", "y_pred", "pred")
 WRITTEN_BY_US = ("prediction", "probability_", "score_")
 SCORE_PREFIXES = ("probability", "proba", "prob", "p", "score")
-NEGATIVE_AND_POSITIVE = {
-    ("0", "1"),
-    ("-1", "1"),
-    ("false", "true"),
-    ("no", "yes"),
-    ("negative", "positive"),
-}
 Column = tuple[Table, str]
 
 
@@ -242,8 +236,8 @@ def _class_scored_by(column: str, first: str, second: str) -> str:
     for name in (first, second):
         if any(name_key(column) == name_key(f"{prefix}_{name}") for prefix in SCORE_PREFIXES):
             return name
-    if (first.lower(), second.lower()) in NEGATIVE_AND_POSITIVE:
-        return second
+    if positive := positive_class((first, second)):
+        return positive
     raise InputError(
         f"The column '{column}' holds scores, but they could be for '{first}' or for '{second}'. "
         f"Name it probability_{first} or probability_{second}."
