@@ -2,8 +2,8 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
@@ -19,10 +19,9 @@ from unfading.settings.resolution import (
     Resolution,
     Source,
     declared_by_user,
-    merged,
     resolve,
 )
-from unfading.state.inheritance import check_parents
+from unfading.state.migrations import later_settings
 from unfading.state.migrations.gradient import kind_of_spec
 from unfading.state.stateful import State, Stateful, pack, unpack
 
@@ -131,8 +130,6 @@ class Learner(Stateful):
         "_resolution",
     )
 
-    rule_hooks: ClassVar[tuple[str, ...]] = ("learn",)  # the methods that hold a learner's rule
-
     # Slow imports that only `learn` needs. A run makes them before it limits threads or takes time.
     learns_with: ClassVar[tuple[str, ...]] = ()
     settings: Any = None
@@ -147,6 +144,14 @@ class Learner(Stateful):
     def __init_subclass__(cls) -> None:
         if "name" not in vars(cls):
             cls.name = cls.__name__
+        parents = [parent for parent in cls.__bases__ if issubclass(parent, Learner)]
+        if not all(issubclass(parents[0], other) for other in parents):
+            names = [parent.__name__ for parent in parents]
+            raise InputError(
+                f"{cls.__name__} has two learners as its parents, and one would hide the other. "
+                f"To run gradient methods together, write {cls.__name__} = "
+                f"unfading.learners.combine({', '.join(names)}, name='{cls.__name__}')."
+            )
 
     def __new__(cls, *arguments: Any, **settings: Any) -> Self:
         # Recorded here so that a subclass's own __init__ arguments reach the result too.
@@ -156,7 +161,7 @@ class Learner(Stateful):
         return learner
 
     def __init__(self, **settings: Any) -> None:
-        self.settings = self.Settings.checked(settings, self.name)
+        self.take_settings(settings)
 
     def start(self, spec: Spec, seed: int) -> None:
         """Get ready for a new stream. From now on `predict` should work."""
@@ -233,9 +238,18 @@ class Learner(Stateful):
         """The defaults that depend on the stream, each with its source."""
         return [declared_by_user(self.Settings)]
 
-    def defaults(self, spec: Spec) -> dict[str, Any]:
-        """Defaults that depend on the stream. Settings that were given win over them."""
-        return merged(self.Settings, self.default_layers(spec))
+    def take_settings(self, settings: Mapping[str, Any]) -> None:
+        """Check these, and keep them as the settings that were given."""
+        self.settings = self.Settings.checked(settings, self.name)
+
+    def resolved_settings(self, spec: Spec) -> Resolution:
+        """The given settings, and for the others their defaults on this kind of stream."""
+        given = self.settings.chosen() if self.settings is not None else {}
+        return resolve(self.Settings, self.default_layers(spec), given, spec, self.name)
+
+    def later_settings(self) -> dict[str, Any]:
+        """Those that a release added, each with the value that a file means by its absence."""
+        return later_settings(self.Settings)
 
     def check(self, spec: Spec) -> None:
         """Refuse, with an InputError, a stream that this learner cannot learn."""
@@ -252,34 +266,17 @@ class Learner(Stateful):
 
     def bind(self, spec: Spec, seed: int) -> None:
         """Settle the settings for this kind of stream, without building anything."""
-        for each in self.method_classes():
-            check_parents(each, Learner)
         is_bound = vars(self).get("spec") == spec
         self.spec, self.seed = spec, seed
         if is_bound:
             return
-        chosen = self.settings.model_fields_set if self.settings is not None else ()
-        given = {key: getattr(self.settings, key) for key in chosen}
         try:
-            self._resolution = resolve(self.Settings, layers_of(self, spec), given, spec, self.name)
+            self._resolution = self.resolved_settings(spec)
             self.settings = self._resolution.settings
             self.check(spec)
         except InputError:
             del self.spec
             raise
-
-
-def layers_of(learner: Learner, spec: Spec) -> list[Layer]:
-    """A learner's layers of defaults, and on top whatever a user's own `defaults` changes."""
-    layers = learner.default_layers(spec)
-    usual, own = merged(learner.Settings, layers), learner.defaults(spec)
-    changed = {key: value for key, value in own.items() if key not in usual or usual[key] != value}
-    # What it leaves out falls back to the default that the Settings declare.
-    kept = [
-        replace(layer, values={key: value for key, value in layer.values.items() if key in own})
-        for layer in layers
-    ]
-    return [*kept, Layer(Source.HOOK, changed)]
 
 
 def setting_sources(learner: Learner) -> dict[str, str]:
@@ -336,6 +333,12 @@ def all_settings(learner: Learner) -> dict[str, Any]:
     defaults = {p.name: p.default for p in declared if p.default is not p.empty}
     own: dict[str, Any] = base.plain(defaults | learner.given)
     return own | (learner.settings.as_json() if learner.settings is not None else {})
+
+
+def stored_settings(learner: Learner) -> dict[str, Any]:
+    """The settings as the first release to store such a learner would have listed them."""
+    later, settings = learner.later_settings(), all_settings(learner)
+    return {k: value for k, value in settings.items() if k not in later or later[k] != value}
 
 
 def check_vectors(learner: Learner, spec: Spec) -> None:

@@ -66,7 +66,7 @@ def test_each_part_turned_off_leaves_the_other(first, second):
 def test_each_part_has_its_own_settings():
     learner = learners.make("ewc+lwf:ewc.strength=10,lwf.strength=2,ewc.fisher=batch,steps=2")
     result = evaluate(learner, small_values())
-    assert [part.settings.strength for part in learner.combined_parts] == [10, 2]
+    assert [part.settings.strength for part in learner.methods] == [10, 2]
     assert result.method_settings["ewc.strength"] == 10
     assert result.method_settings["fisher"] == "batch"
     assert unfading.check_learner(learners.make("ewc+lwf+replay:steps=2"), small_values())
@@ -78,15 +78,15 @@ def test_replayed_rows_train_the_old_outputs_that_lwf_would_spare(method):
     assert weights(f"{method}:keep=0", small_labels) == weights("lwf", small_labels)
 
 
-def test_inheriting_from_two_methods_does_both():
-    class Both(EWC, Replay):
-        class Settings(EWC.Settings):
-            extra: int = 1
-
+def test_combine_gives_what_a_plus_gives_and_nests():
     settings = {"steps": 8, "keep": 5, "strength": 30}
     expected = weights("ewc+replay:keep=5,strength=30", small_values)
-    assert weights(Both(**settings, extra=2), small_values) == expected
     assert weights(learners.combine(EWC, "replay")(**settings), small_values) == expected
+    assert learners.combine(learners.combine(EWC, Replay), "lwf")().name == "ewc+replay+lwf"
+    with pytest.raises(InputError, match="Subclass one of its methods"):
+
+        class Mine(learners.combine(EWC, Replay)):
+            pass
 
 
 def test_a_second_methods_own_defaults_hold():
@@ -124,18 +124,22 @@ class Unchained(GradientLearner):
         return Plan(Rows(lesson.x, lesson.y))
 
 
-@pytest.mark.parametrize(
-    ("parents", "words"),
-    [
-        ((EWC, learners.SI), "ewc and si"),
-        ((Unchained, Replay), r"Unchained.plan does not call super"),
-        ((learners.NCM, learners.RanPAC), "ncm and ranpac"),
-        ((learners.Lineage, Replay), "lineage and GradientLearner"),
-    ],
-)
-def test_inheritance_that_would_drop_a_method_is_refused(parents, words):
-    with pytest.raises(InputError, match=words):
-        evaluate(type("Both", parents, {})(), small_labels())
+def test_a_hook_that_omits_super_hides_no_other_method():
+    expected = weights("replay", small_values)
+    for pair in ((Unchained, Replay), (Replay, Unchained)):
+        assert weights(learners.combine(*pair)(steps=8), small_values) == expected
+
+
+@pytest.mark.parametrize("parents", [(EWC, Replay), (learners.NCM, learners.RanPAC)])
+def test_two_learners_as_parents_are_refused(parents):
+    with pytest.raises(InputError, match=r"Both = unfading.learners.combine\("):
+        type("Both", parents, {})
+
+
+def test_a_model_opens_whose_settings_were_given_with_their_methods_name():
+    table = {"a": np.arange(40), "y": np.arange(40) / 9}
+    unfading.learn("model", table, "ewc+replay:steps=2,ewc.strength=5", target="y")
+    assert unfading.learn("model", table | {"a": np.arange(40) + 1}).status == "updated"
 
 
 def test_a_combination_is_stored_pickled_and_found_beside_a_study():
@@ -165,8 +169,7 @@ def test_cross_entropy_is_softmax_for_the_loss_and_for_the_teacher():
     stream, learner = classes(), learners.LwF(loss="cross_entropy", steps=9, standardize=False)
     learner.start(stream.spec("cpu"), 0)
     learner.learn(stream.lesson(0))
-    learner.teacher_weights = learner.model.weights()
-    learner.prepare(lesson := stream.lesson(1))
+    learner.training.begin_task(lesson := stream.lesson(1))
     x, y = torch.tensor(lesson.x), torch.tensor(lesson.y).float()
     outputs, before = learner.model(x), learner.teacher()(x).softmax(dim=1)
     kept = -(before * outputs[:, :2].log_softmax(dim=1)).sum(dim=1).mean()
@@ -190,18 +193,6 @@ def test_a_loss_that_does_not_fit_is_refused(method, stream, words):
         evaluate(learners.make(method), stream())
 
 
-def test_a_class_that_calls_each_parent_by_name_runs_each_once():
-    class ByName(EWC, Replay):
-        def plan(self, lesson):
-            return replace(Replay.plan(self, lesson), penalty=self.penalty)
-
-        def consolidate(self, lesson):
-            EWC.consolidate(self, lesson)
-            Replay.consolidate(self, lesson)
-
-    assert weights(ByName(steps=8), small_values) == weights("ewc+replay", small_values)
-
-
 class Rehearsing(GradientLearner):
     def plan(self, lesson):
         return self.amended(super().plan(lesson), replayed=Rows(lesson.x, lesson.y))
@@ -223,6 +214,40 @@ class Replacing(GradientLearner):
 def test_an_own_method_that_would_undo_its_partner_is_refused(pair, order):
     with pytest.raises(InputError, match="cannot combine"):
         evaluate(learners.combine(*pair[::order])(steps=1), small_labels())
+
+
+class Negated(GradientLearner):
+    def outputs_for(self, x):
+        return -super().outputs_for(x)
+
+
+class OwnLoop(GradientLearner):
+    def learn(self, lesson):
+        super().learn(lesson)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_combination_predicts_as_the_method_that_changes_predictions(order):
+    plain, negated = EWC(steps=3), learners.combine(*(EWC, Negated)[::order])(steps=3)
+    for learner in (plain, negated):
+        evaluate(learner, stream := small_labels())
+    np.testing.assert_allclose(
+        negated.predict_scores(stream.x), -plain.predict_scores(stream.x), atol=1e-6
+    )
+    np.testing.assert_array_equal(negated.predict(stream.x), ~plain.predict(stream.x))
+
+
+def test_two_predictors_or_a_learn_of_its_own_are_refused():
+    with pytest.raises(InputError, match="both change the predictions"):
+        learners.combine(Negated, "lucir")
+    with pytest.raises(InputError, match="OwnLoop cannot combine: it overrides learn"):
+        learners.combine(EWC, OwnLoop)
+
+
+def test_a_combinations_workload_holds_each_methods_share():
+    stream, learner = small_values(), learners.make("lwf+replay:epochs=1,keep=2")
+    learner.bind(stream.spec("cpu"), 0)
+    assert learner.workload(stream.lesson_sizes()) == approx([48, 50 * 1.3, 52 * 1.3, 54 * 1.3])
 
 
 def test_an_own_method_keeps_its_free_attributes_in_a_combination():

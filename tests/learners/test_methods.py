@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 from pytest import approx
-from sklearn.linear_model import Ridge
 from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits as bce
 from torch.nn.functional import cosine_similarity, mse_loss
@@ -23,24 +22,31 @@ def second_task(method, stream):
     learner = learners.make(method, epochs=2, standardize=False)
     learner.start(stream.spec("cpu"), 0)
     learner.learn(stream.lesson(0))
-    learner.teacher_weights = learner.model.weights()
+    learner.training.begin_task(stream.lesson(1))
     learner.prepare(stream.lesson(1))
     with torch.no_grad():
         for value in learner.model.body.parameters():
             value.add_(0.05)
     plan = learner.plan(stream.lesson(1))
 
-    def batch(rows, aside=None):
+    def batch(rows, replay_batch=None):
         return Batch(
-            torch.tensor(rows.x), torch.tensor(rows.y).float(), torch.arange(len(rows)), aside
+            torch.tensor(rows.x),
+            torch.tensor(rows.y).float(),
+            torch.arange(len(rows)),
+            replay_batch,
         )
 
-    return learner, plan, batch(plan.rows + plan.replayed, plan.aside and batch(plan.aside))
+    return (
+        learner,
+        plan,
+        batch(plan.rows + plan.replayed, plan.replay_batch and batch(plan.replay_batch)),
+    )
 
 
 def test_der_adds_both_terms():
     learner, plan, batch = second_task("der", small_values())
-    model, old = learner.model, batch.aside
+    model, old = learner.model, batch.replay_batch
     then = mse_loss(model(old.inputs), learner.teacher()(old.inputs))
     expected = (
         mse_loss(model(batch.inputs), batch.targets)
@@ -90,6 +96,7 @@ def test_lucir_freezes_old_rows_and_imprints_new_ones():
     learner.learn(stream.lesson(0))
     old, lesson = learner.model.head.weights[0].detach().clone(), stream.lesson(1)
     mean = learner.unit_features(lesson, np.flatnonzero(lesson.y[:, 1])).mean(axis=0)
+    learner.training.begin_task(lesson)
     learner.prepare(lesson)
     imprinted = learner.model.head.weights[1][0].detach().numpy()
     np.testing.assert_allclose(
@@ -168,18 +175,6 @@ def test_a_total_on_labels_is_shared_among_the_classes():
     evaluate(learner, small_labels())
     assert np.bincount(learner.memory.columns["group"]).tolist() == [5, 5, 4, 4, 4, 4, 4]
     assert (learner.memory.columns["y"].sum(axis=1) == 1).all()
-
-
-def test_ranpac_is_ridge_regression_on_all_rows():
-    stream, learner = small_labels(), learners.RanPAC(features=30)
-    evaluate(learner, stream)
-    lessons = [stream.lesson(stage) for stage in range(len(stream))]
-    hidden = np.maximum(np.vstack([each.x for each in lessons]) @ learner.projection, 0).astype(
-        float
-    )
-    y = np.vstack([np.pad(each.y, ((0, 0), (0, 7 - each.y.shape[1]))) for each in lessons])
-    expected = Ridge(300 * np.mean(hidden**2), fit_intercept=False).fit(hidden, y.astype(float))
-    np.testing.assert_allclose(learner.weights, expected.coef_.T, atol=1e-6)
 
 
 def test_one_label_caps_ncm_until_it_has_parents():

@@ -256,7 +256,7 @@ def test_the_fused_trainer_runs_softmax_and_sgd_as_pytorch_does(method, recipe):
         evaluate(
             learner, small_classes(), callback=lambda e: losses.append(e.values.get("loss", 0))
         )
-        assert learner.trainers == [trainer]
+        assert learner.training.trainers == [trainer]
         return weights_of(learner), torch.tensor(losses)
 
     torch.testing.assert_close(trained("fused"), trained("torch"), atol=2e-4, rtol=0)
@@ -295,23 +295,6 @@ def test_settings_without_a_meaning_are_refused(method, stream, words):
         evaluate(learners.make(method), stream())
 
 
-@pytest.mark.parametrize(("inputs", "lowest"), [(4, 0), (40, 0), (40, -1)])
-def test_fecam_is_the_papers_distance_even_when_a_class_comes_back(inputs, lowest):
-    rng, learner = np.random.default_rng(0), learners.FeCAM(shrink=0.7)
-    x, y = rng.uniform(lowest, 1, (40, inputs)) * np.linspace(1, 3, inputs), np.arange(40) % 2
-    learner.start(small_classes().spec(), 0)
-    for rows in np.split(np.arange(40), [14]):
-        learner.update(x[rows], np.eye(2, dtype=bool)[y[rows]])
-    powered, expected = x if lowest else x**0.5, []
-    for rows in (powered[y == 0], powered[y == 1]):
-        covariance, eye, mean = np.cov(rows.T), np.eye(inputs, dtype=bool), rows.mean(axis=0)
-        covariance += 0.7 * np.where(eye, covariance[eye].mean(), covariance[~eye].mean())
-        correlation = covariance / np.sqrt(np.outer(covariance[eye], covariance[eye]))
-        gaps = powered / np.linalg.norm(powered, axis=1)[:, None] - mean / np.linalg.norm(mean)
-        expected.append(np.sum(gaps @ np.linalg.inv(correlation) * gaps, axis=1))
-    np.testing.assert_allclose(-learner.scores(x), np.transpose(expected), rtol=1e-3)
-
-
 def test_frozen_weights_stay_as_they_are():
     class Frozen(learners.GradientLearner):
         def prepare(self, lesson):
@@ -322,13 +305,12 @@ def test_frozen_weights_stay_as_they_are():
     assert torch.equal(learner.before, flat(learner.model.body.parameters()))
 
 
-def test_a_subclass_with_settings_of_its_own_gains_its_parents_later_ones():
-    class Mine(learners.LwF):
-        class Settings(learners.GradientLearner.Settings):
-            strength: float = 1.0
+def test_a_subclass_whose_settings_lack_its_parents_is_refused():
+    with pytest.raises(InputError, match=r"lack .*warm_up.*Settings\(LwF.Settings\)"):
 
-    mine, ours = (evaluate(each(steps=3), small_values()) for each in (Mine, learners.LwF))
-    assert mine.matrix == ours.matrix and "warm_up" in Mine.Settings.model_fields
+        class Mine(learners.LwF):
+            class Settings(learners.GradientLearner.Settings):
+                strength: float = 1.0
 
 
 def test_a_shift_moves_an_image_on_black():

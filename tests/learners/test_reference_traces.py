@@ -6,7 +6,9 @@ augmented, and replay and A-GEM keep every row. Weight decay is 0.01, so that fl
 """
 
 import json
+from contextlib import nullcontext
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -65,19 +67,25 @@ def labelled(part, classes):
     return IMAGES[part["rows"]], np.array([np.isin(range(classes), row) for row in part["labels"]])
 
 
+def scripted_validation(scores):
+    if not scores:
+        return nullcontext()
+    return patch("unfading.learners.gradient.task.validation_score", side_effect=scores)
+
+
 def replayed(name, **changed):
     """For each task: what we computed, and what the reference did."""
     case = TRACES["methods"][name]
     learner = with_the_references_weights(
         name.removesuffix("-scripted"), case["settings"] | changed
     )
-    if scores := case.get("validation_scores"):
-        learner._validation = lambda lesson: iter(scores).__next__
     steps, classes = record_steps(learner), 0
     for added, task in zip(TRACES["classes_per_task"], case["tasks"], strict=False):
         classes += added
         rows = *labelled(task["train"], classes), *labelled(task["validation"], classes)
-        learner.learn(Lesson(*rows, range(classes - added, classes), cumulative=name == "joint"))
+        lesson = Lesson(*rows, range(classes - added, classes), cumulative=name == "joint")
+        with scripted_validation(case.get("validation_scores")):
+            learner.learn(lesson)
         x, truth = labelled(task["test"], classes)
         ours = steps | {"logits": learner.model.infer(x).numpy()}
         ours["pw_js"] = metrics.pw_js(truth=truth, predictions=learner.predict(x))

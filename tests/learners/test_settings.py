@@ -22,20 +22,16 @@ def test_each_source_wins_over_those_below_it_and_is_recorded():
             steps: int = 2
             total: int = 6
 
-        def defaults(self, spec):
-            return super().defaults(spec) | {"batch_size": 5}
-
     result = evaluate(Mine(lr=0.5), small_labels())
     found = {
         key: (result.method_settings[key], result.setting_sources[key])
-        for key in ("shift", "hidden", "steps", "total", "batch_size", "lr")
+        for key in ("shift", "hidden", "steps", "total", "lr")
     }
     assert found == {
         "shift": (0, "default"),
         "hidden": ([64], "the stream's recipe"),
         "steps": (2, "your class"),
         "total": (6, "your class"),
-        "batch_size": (5, "your class's defaults()"),
         "lr": (0.5, "given"),
     }
     assert result.cost["steps"] == 2 * len(result.tasks) and result.cost["stored_rows"] == 6
@@ -99,7 +95,6 @@ def test_predictions_follow_a_subclass_that_replaces_the_scores():
     assert plain.matrix[0][0] > 0.8 and negated.matrix[0][0] == pytest.approx(
         1 - plain.matrix[0][0]
     )
-    assert any("predict_scores" in w for w in evaluate(Negated(steps=1), small_labels()).warnings)
 
 
 def test_er_ace_with_keep_learns_the_new_classes():

@@ -59,7 +59,7 @@ def test_widening_leaves_the_old_outputs_as_they_were():
     learner.start(stream.spec("cpu"), 0)
     learner.learn(stream.lesson(0))
     before = learner.model.infer(stream.x)
-    learner.prepare(stream.lesson(1))
+    learner.training.begin_task(stream.lesson(1))
     torch.testing.assert_close(learner.model.infer(stream.x)[:, :1], before)
 
 

@@ -1,14 +1,12 @@
 """Stored attributes have versions, so a change of code never yields a wrong prediction."""
 
-from typing import ClassVar
-
 import numpy as np
 import pytest
 
 import unfading
 from helpers import small_values
 from unfading import Checkpoint, InputError, Learner, evaluate, learners
-from unfading.state.migrations import STATE_UPGRADES
+from unfading.state.migrations import LATER_SETTINGS, STATE_UPGRADES
 from unfading.state.stateful import Stateful
 
 TABLE = {"a": np.arange(40), "y": 2.0 * np.arange(40)}
@@ -73,7 +71,6 @@ class Zero(Learner):
 @pytest.mark.parametrize(("settings", "first_task"), [({}, 2), ({"new": 0}, 2), ({"new": 1}, 0)])
 def test_a_later_setting_renames_no_checkpoint_at_its_default(settings, first_task, monkeypatch):
     class Later(Learner.Settings):
-        added_later: ClassVar = ("new",)
         new: int = 0
 
     def stop(task, done):
@@ -83,6 +80,7 @@ def test_a_later_setting_renames_no_checkpoint_at_its_default(settings, first_ta
     with pytest.raises(KeyboardInterrupt):
         evaluate(Zero(), small_values(), checkpoint=Checkpoint("saved"), on_progress=stop)
     monkeypatch.setattr(Zero, "Settings", Later)
+    monkeypatch.setitem(LATER_SETTINGS, "Learner.Settings", {"new": 0})
     tasks, saved = [], Checkpoint("saved")
     evaluate(
         Zero(**settings), small_values(), checkpoint=saved, on_progress=lambda t, _: tasks.append(t)

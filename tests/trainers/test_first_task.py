@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from unfading import Checkpoint, InputError, evaluate, learners, streams
-from unfading.learners.gradient import learner as gradient
+from unfading.learners.gradient import task as gradient
 
 RECIPE = "network=resnet32,schedule=plateau,epochs=2,batch_size=8,lr=0.05"
 

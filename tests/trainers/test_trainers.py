@@ -49,7 +49,7 @@ def taught(method, stream, tasks, **settings):
 def test_the_trainers_agree(method, hidden, targets):
     stream = small_values(f=lambda x: np.sin(x[:, :targets]))
     fused, plain = (taught(method, stream, 3, hidden=hidden, trainer=t) for t in ("fused", "torch"))
-    assert (fused.trainers, plain.trainers) == (["fused"], ["torch"])
+    assert (fused.training.trainers, plain.training.trainers) == (["fused"], ["torch"])
     torch.testing.assert_close(flat(fused.model), flat(plain.model), atol=2e-5, rtol=0)
     assert (
         flat(fused.model) - flat(taught(method, stream, 0, hidden=hidden).model)
@@ -175,13 +175,13 @@ def test_half_of_a_replay_batch_is_stored_rows():
 def test_the_plateau_rule_and_the_best_epoch():
     epoch, session, rates = None, Session(), []
     model = SimpleNamespace(
-        recipe=Recipe(schedule="plateau", keep_epoch="best"), weights=lambda: epoch
+        recipe=Recipe(schedule="plateau", keep_epoch="best"), weights=lambda: {"epoch": epoch}
     )
     for epoch, score in enumerate([0.5, 0.5009, 0.5009] + [0.4] * 21):  # noqa: B007
-        follow_validation(model, session, score)
+        follow_validation(model, session, score, SimpleNamespace(weights=dict))
         rates.append(session.rate_factor)
     assert rates == approx([1] * 11 + [0.1] * 11 + [0.01] * 2)
-    assert session.best_weights == 2
+    assert session.best_weights == {"epoch": 2}
 
 
 def test_later_head_rows_shrink_as_unused_rows_would():

@@ -14,6 +14,7 @@ from unfading.contract import (
     import_for_learning,
     note_end_of_run,
     setting_sources,
+    stored_settings,
 )
 from unfading.data.inputs import inputs_fingerprint
 from unfading.evaluation.course import Course
@@ -26,7 +27,6 @@ from unfading.runtime.isolation import isolated, seed_globals
 from unfading.settings.base import checked_seed
 from unfading.settings.run_options import RunOptions
 from unfading.state.hashing import fingerprint
-from unfading.state.migrations import without_later_settings
 from unfading.state.stateful import State, UnsavableState, pack, unpack
 from unfading.streams.stream import Stream
 from unfading.usercode.fingerprints import code_of
@@ -143,7 +143,7 @@ class _Run:
             return
         learner, bench = self.learner, self.bench
         hardware = [learner.provenance().get(key) for key in ("device", "precision")]
-        settings = without_later_settings(learner.Settings, all_settings(learner))
+        settings = stored_settings(learner)
         parts: list[object] = [
             [learner.name, settings, learner.seed, hardware],
             [bench.stream.fingerprint, self.options.threads, bool(bench.predictions_file)],

@@ -1,7 +1,7 @@
 """Methods by name. A new one is a file here, a line in METHODS and a line in __init__.pyi."""
 
 import inspect
-from functools import cache
+from dataclasses import dataclass
 from typing import Any
 
 from unfading import learners
@@ -63,30 +63,43 @@ def method_parts(name: str) -> list[str]:
     return parts
 
 
-def combine(*methods: str | type[Learner]) -> type[Learner]:
-    """The class that runs several gradient methods at once, as `make("ewc+replay")` does."""
-    classes: list[Any] = [method_class(m) if isinstance(m, str) else m for m in methods]
-    if len(classes) < 2 or not all(isinstance(each, type) for each in classes):
+@dataclass(frozen=True)
+class Combined:
+    """Gradient methods that can train together. Call it with settings, as you would a class."""
+
+    name: str
+    classes: tuple[Any, ...]
+
+    def __call__(self, **settings: Any) -> Learner:
+        from unfading.learners.gradient.combination import Combination
+
+        return Combination(self.name, self.classes, **settings)
+
+    def __mro_entries__(self, bases: tuple[object, ...]) -> tuple[type, ...]:
+        raise InputError(
+            f"{self.name} is not a class. Subclass one of its methods, and give that to combine()."
+        )
+
+
+def combine(*methods: str | type[Learner] | Combined, name: str | None = None) -> Combined:
+    """Several gradient methods as one. `combine(EWC, Replay)()` is `make("ewc+replay")`."""
+    from unfading.learners.gradient.combination import conflict
+
+    given: list[Any] = [method_class(m) if isinstance(m, str) else m for m in methods]
+    if len(given) < 2 or not all(isinstance(each, type | Combined) for each in given):
         raise InputError("combine takes two or more classes or names: combine(EWC, 'replay').")
-    return _combined(tuple(classes))
-
-
-@cache
-def _combined(methods: tuple[Any, ...]) -> type[Learner]:
-    from unfading.learners.gradient.combination import combination_of
-
-    names = [getattr(method, "name", str(method)) for method in methods]
-    for method, own in zip(methods, names, strict=True):
-        if not issubclass(method, learners.GradientLearner):
+    classes = [part for each in given for part in _classes_of(each)]
+    names = [getattr(each, "name", each.__name__) for each in classes]
+    for each, own in zip(classes, names, strict=True):
+        if not issubclass(each, learners.GradientLearner):
             raise InputError(f"{'+'.join(names)} cannot combine: {own} is not a gradient method.")
-    return combination_of(list(methods), __name__)
+    if reason := conflict(classes):
+        raise InputError(reason)
+    return Combined(name if name else "+".join(names), tuple(classes))
 
 
-def __getattr__(name: str) -> Any:
-    """Where pickle finds a combination of our methods again."""
-    if "+" in name and is_shipped(name):
-        return method_class(name)
-    raise AttributeError(name)
+def _classes_of(method: Any) -> tuple[Any, ...]:
+    return method.classes if isinstance(method, Combined) else (method,)
 
 
 def is_shipped(name: str) -> bool:
@@ -122,6 +135,8 @@ def make(method: str, /, **settings: Any) -> Learner:
     name, spelled = split_method(method)
     settings = spelled | settings
     found = method_class(name)
+    if isinstance(found, Combined):
+        return found(**settings)
     if is_estimator(found) and not (isinstance(found, type) and issubclass(found, Learner)):
         return Estimator(found() if isinstance(found, type) else found, **settings)
     if not (isinstance(found, type) and issubclass(found, Learner)):

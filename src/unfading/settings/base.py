@@ -27,10 +27,6 @@ class Settings(BaseModel):
     )
     # Pairs of settings of which only one may have a value, such as steps and epochs.
     alternatives: ClassVar[tuple[tuple[str, str], ...]] = ()
-    # For users' classes; see state/migrations/.
-    added_later: ClassVar[tuple[str, ...]] = ()
-    formerly: ClassVar[dict[str, Any]] = {}
-    is_generated: ClassVar[bool] = False  # if so, its fields were copied from other classes
 
     @classmethod
     def checked(cls, values: Mapping[str, Any], owner: str) -> Self:
@@ -42,6 +38,10 @@ class Settings(BaseModel):
             return cls(**values)
         except ValidationError as error:
             raise InputError(_first_fault(error, values, owner)) from None
+
+    def chosen(self) -> dict[str, Any]:
+        """The settings that were given, and not left to a default."""
+        return {key: value for key, value in self if key in self.model_fields_set}
 
     def as_json(self) -> dict[str, Any]:
         return {key: plain(value) for key, value in self}

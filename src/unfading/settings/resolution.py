@@ -18,8 +18,7 @@ class Source(IntEnum):
     METHOD = 3
     RULE = 4
     SUBCLASS = 5
-    HOOK = 6
-    GIVEN = 7
+    GIVEN = 6
 
 
 DESCRIPTIONS = {
@@ -29,7 +28,6 @@ DESCRIPTIONS = {
     Source.METHOD: "the method",
     Source.RULE: "follows from the data or another setting",
     Source.SUBCLASS: "your class",
-    Source.HOOK: "your class's defaults()",
     Source.GIVEN: "given",
 }
 
@@ -98,7 +96,7 @@ def declared_by_user(kind: type[Settings]) -> Layer:
 
 def declaring_class(kind: type[Settings], key: str) -> type | None:
     for each in kind.__mro__:
-        if key in inspect.get_annotations(each) and not vars(each).get("is_generated"):
+        if key in inspect.get_annotations(each):
             return each
     return None
 

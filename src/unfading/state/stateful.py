@@ -15,8 +15,7 @@ from unfading.errors import DamagedFile, InputError, LearnerError, some_of
 from unfading.settings.base import is_ours
 from unfading.state.hashing import fingerprint
 from unfading.state.migrations import STATE_UPGRADES
-
-VERSIONS = "state versions"  # no attribute can have this name
+from unfading.state.migrations.stored import VERSIONS, SavedObject
 
 
 class UnsavableState(LearnerError):
@@ -36,13 +35,6 @@ class State:
 
     def fingerprint(self) -> str:
         return fingerprint(self.values, *(self.arrays[name] for name in sorted(self.arrays)))
-
-
-@dataclass(frozen=True)
-class SavedObject:
-    """What `state_dict()` gave, on its way back into the object that `start` made."""
-
-    content: Any
 
 
 class Saved(dict[str, Any]):

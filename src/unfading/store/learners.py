@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from warnings import warn
 
-from unfading.contract import Learner, Spec, all_settings
+from unfading.contract import Learner, Spec, all_settings, stored_settings
 from unfading.errors import InputError
 from unfading.evaluation.course import Course
 from unfading.learners.estimators.estimator import Estimator, as_learner
@@ -16,7 +16,6 @@ from unfading.runtime.files import user_path, writable_folder
 from unfading.runtime.isolation import isolated
 from unfading.settings.base import spell
 from unfading.settings.presets import HUGGING_FACE
-from unfading.state.migrations import later_settings, without_later_settings
 from unfading.state.stateful import State, pack, unpack
 from unfading.store.state_file import read_state, write_state
 
@@ -46,7 +45,7 @@ def learner_content(learner: Learner) -> dict[str, Any]:
     content = {
         "learner": vars(learner.saved_state()),
         "method": learner.name,
-        "settings": without_later_settings(learner.Settings, all_settings(learner)),
+        "settings": stored_settings(learner),
         "spec": vars(learner.spec),
         "seed": learner.seed,
     }
@@ -60,7 +59,7 @@ def restored_learner(content: dict[str, Any], method: Any, device: str) -> Learn
     with isolated(loads_scipy=False):
         Course.start(learner, replace(Spec(**content["spec"]), device=device), content["seed"])
         if method is not None:
-            stored = later_settings(learner.Settings) | content["settings"]
+            stored = learner.later_settings() | content["settings"]
             _check_same(learner, content["method"], stored, content.get("at_default", []))
         learner.restore(State(**content["learner"]))
     return learner
@@ -78,13 +77,12 @@ def untrained_learner(content: dict[str, Any], method: Any) -> Learner:
             f"This model was made with your own code ({settings.get('network', name)}), which "
             "is never run on a file's say-so. Give the same -m, or method=, again."
         )
-    settings = later_settings(learner.Settings) | settings
+    settings = learner.later_settings() | settings
     if learner.name == name and learner.settings is not None:  # a default may have changed
-        fields, chosen = learner.Settings.model_fields, learner.settings.model_fields_set
-        kept = {k: v for k, v in settings.items() if k in fields and "::" not in str(v)}
-        given = {key: getattr(learner.settings, key) for key in chosen}
+        known = dict(learner.settings)
+        kept = {k: v for k, v in settings.items() if k in known and "::" not in str(v)}
         with suppress(InputError):  # `_check_same` names the setting
-            learner.settings = learner.Settings.checked(kept | given, name)
+            learner.take_settings(kept | learner.settings.chosen())
     return learner
 
 

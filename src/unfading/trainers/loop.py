@@ -11,6 +11,7 @@ from unfading.contract import Array
 from unfading.errors import InputError, LearnerError
 from unfading.networks.model import Model
 from unfading.networks.recipes import Recipe
+from unfading.trainers.own_modules import OwnModules
 from unfading.trainers.plan import Plan, Session
 from unfading.trainers.timetable import Round, Timetable
 from unfading.trainers.torch_trainer import TorchTrainer
@@ -67,6 +68,7 @@ def train(
     plan: Plan,
     session: Session,
     seed: int,
+    own: OwnModules,
     validate: Callable[[], float] | None = None,
     pause: Callable[[float], None] = lambda share_done: None,
     log: Callable[[int, float, float], None] = lambda step, loss, rate: None,
@@ -84,7 +86,7 @@ def train(
 
         trainer = FusedTrainer(model, plan, session)
     else:
-        trainer = TorchTrainer(model, plan, session, seed)
+        trainer = TorchTrainer(model, plan, session, seed, own)
     timetable = Timetable(recipe, plan, seed, session.task, model.needs_two_rows)
     while session.round < timetable.rounds and not has_stopped(recipe, session):
         this = timetable.round(session.round)
@@ -97,13 +99,14 @@ def train(
             log(session.steps + i, loss, rate)
         session.round += 1
         session.steps += len(this.sizes)
-        if not torch.stack([value.detach().sum() for value in model.parameters()]).isfinite().all():
+        sums = [value.detach().sum() for value in (*model.parameters(), *own.parameters())]
+        if not torch.stack(sums).isfinite().all():
             raise LearnerError(
                 f"Training diverged in task {session.task}: the weights are no longer finite. "
                 "Try a lower lr."
             )
         if validate:
-            follow_validation(model, session, validate())
+            follow_validation(model, session, validate(), own)
         if session.round < timetable.rounds:
             pause(session.round / timetable.rounds)
     return trainer.name
@@ -117,15 +120,17 @@ def has_stopped(recipe: Recipe, session: Session) -> bool:
     return rate < recipe.stop_lr and not math.isclose(rate, recipe.stop_lr)
 
 
-def keep_chosen_epoch(model: Model, session: Session) -> None:
+def keep_chosen_epoch(model: Model, session: Session, own: OwnModules) -> None:
     if model.recipe.keep_epoch == "best" and session.best_weights:
-        model.load_state_dict(session.best_weights)
+        best = dict(session.best_weights)
+        own.load_state_dict({name: best.pop(name) for name in own.state_dict()})
+        model.load_state_dict(best)
 
 
-def follow_validation(model: Model, session: Session, score: float) -> None:
+def follow_validation(model: Model, session: Session, score: float, own: OwnModules) -> None:
     # Also under keep_epoch=last: a method that keeps the best epoch may share this task.
     if score >= session.best_score:
-        session.best_score, session.best_weights = score, model.weights()
+        session.best_score, session.best_weights = score, model.weights() | own.weights()
     if model.recipe.schedule != "plateau":
         return
     if score > session.plateau_score + SMALLEST_GAIN:

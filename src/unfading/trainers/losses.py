@@ -11,6 +11,8 @@ from unfading.trainers.plan import Batch
 
 # From a batch, with the features and outputs of its one forward pass, to a number.
 Term = Callable[[Batch, Tensor, Tensor], Tensor]
+# The fields of a Loss that change the recipe's loss. Each can have only one owner.
+RECIPE_LOSS_PARTS = ("covered", "targets", "rivals")
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,12 +43,8 @@ class Batch:
     inputs: Tensor
     targets: Tensor
     rows: Tensor
-    aside: "Batch | None" = None  # the released name of `replay_batch`
+    replay_batch: "Batch | None" = None
     slots: Tensor | None = None  # that the rows take in a reservoir, after this step
-
-    @property
-    def replay_batch(self) -> "Batch | None":
-        return self.aside
 
 
 class Penalty(Stateful):
@@ -86,7 +82,7 @@ class Plan:
 
     rows: Rows
     replayed: Rows | None = None  # mixed into the batches
-    aside: Rows | None = None  # the released name of `replay_batch`
+    replay_batch: Rows | None = None  # each step draws a second batch from these
     penalty: Penalty | None = None
     path_integral: bool = False
     loss: Callable[[Batch], Tensor] | None = None
@@ -95,11 +91,6 @@ class Plan:
     repeats: int = 1  # how often an epoch holds each row of `replayed`
     path_without_penalty: bool = False
     published: PublishedDraws | None = None
-
-    @property
-    def replay_batch(self) -> Rows | None:
-        """The rows from which each step draws a second batch, for `loss` and `transform`."""
-        return self.aside
 
 
 @dataclass(eq=False)

@@ -14,6 +14,7 @@ from unfading.networks.fine_tuning import USUAL_RATES
 from unfading.networks.model import Model
 from unfading.runtime.isolation import seed_globals
 from unfading.state.hashing import generator
+from unfading.trainers.own_modules import OwnModules
 from unfading.trainers.plan import Batch, Plan, Rows, Session
 from unfading.trainers.reservoir import Drawn
 from unfading.trainers.timetable import Round
@@ -24,9 +25,12 @@ REPLAY_DRAWS = "aside"  # the name seeds the draws, so it must never change
 class TorchTrainer:
     name = "torch"
 
-    def __init__(self, model: Model, plan: Plan, session: Session, seed: int) -> None:
+    def __init__(
+        self, model: Model, plan: Plan, session: Session, seed: int, own: OwnModules
+    ) -> None:
         self.model, self.plan, self.session, self.seed = model, plan, session, seed
-        self.parameters = model.trainable()
+        self.own, self.parameters = own, model.trainable()
+        self.trained = self.parameters | own.trainable(self.parameters.values())
         self.source = _Source(plan.rows + plan.replayed, model)
         self.buffer = _Source(plan.replay_batch, model) if plan.replay_batch else None
         self.optimizer = self._build_optimizer()
@@ -42,11 +46,12 @@ class TorchTrainer:
 
     def _groups(self) -> list[dict[str, Any]]:
         """Each group's rate is the step's times its `share`."""
-        recipe, weights = self.model.recipe, self.parameters
+        recipe, weights = self.model.recipe, self.trained
         if not recipe.is_fine_tuned or recipe.train == "head":
             return [{"params": list(weights.values()), "share": 1.0}]
-        head = [value for name, value in weights.items() if name.startswith("head.")]
-        body = [value for name, value in weights.items() if not name.startswith("head.")]
+        pretrained = {name for name in self.parameters if not name.startswith("head.")}
+        head = [value for name, value in weights.items() if name not in pretrained]
+        body = [value for name, value in weights.items() if name in pretrained]
         rate = USUAL_RATES[recipe.train] if recipe.pretrained_lr is None else recipe.pretrained_lr
         return [{"params": head, "share": 1.0}, {"params": body, "share": rate / recipe.lr}]
 
@@ -64,7 +69,7 @@ class TorchTrainer:
         else:
             optimizer = torch.optim.AdamW(groups, **options)
         # The optimiser works on the session's own dictionaries, so the session is always current.
-        for name, value in self.parameters.items():
+        for name, value in self.trained.items():
             state = optimizer.state[value] = self.session.optimizer.setdefault(name, {})
             if any(state[key].shape != value.shape for key in state.keys() - {"step"}):
                 state.clear()  # the layer has grown
@@ -88,10 +93,13 @@ class TorchTrainer:
         if self.buffer:
             replay_rng = generator(self.seed, REPLAY_DRAWS, *position)
             pairs = zip(batches, self.buffer.sample(len(this.sizes), replay_rng), strict=True)
-            batches = (replace(batch, aside=replayed) for batch, replayed in pairs)
+            batches = (replace(batch, replay_batch=replayed) for batch, replayed in pairs)
         if this.drawn:
             batches = self._with_drawn(batches, this.sizes, this.drawn, position)
         self.model.train()
+        self.own.train()
+        if self.own.strays:
+            self.own.strays.begin_round(self.trained.values())
         losses = torch.zeros(len(this.sizes), device=self.model.device)
         steps = zip(batches, this.rates.tolist(), losses, strict=True)
         for done, (batch, rate, loss) in enumerate(steps, start=1):
@@ -99,9 +107,14 @@ class TorchTrainer:
                 group["lr"] = rate * group["share"]
             loss.copy_(self._step(batch).reshape(()))
             if done in stops:
+                self.own.eval()
                 on_test_step(done)
                 self.model.train()
+                self.own.train()
         self.optimizer.zero_grad()
+        self.own.eval()
+        if self.own.strays:
+            self.own.strays.end_round()
         return losses.cpu().numpy()
 
     def _with_drawn(
@@ -116,12 +129,14 @@ class TorchTrainer:
         taken = torch.tensor(drawn.taken, device=device).split(sizes)
         for batch, read, written in zip(batches, slots, taken, strict=True):
             replayed = replace(next(replay_batches), rows=read) if len(read) else None
-            yield replace(batch, aside=replayed, slots=written)
+            yield replace(batch, replay_batch=replayed, slots=written)
 
     def _step(self, batch: Batch) -> Tensor:
         model, plan = self.model, self.plan
         self.optimizer.zero_grad()
         loss = plan.loss(batch) if plan.loss else model.loss(model(batch.inputs), batch.targets)
+        if self.own.strays:
+            self.own.strays.follow(loss)
         loss.backward()
         if plan.transform:
             plan.transform(batch)
@@ -131,9 +146,9 @@ class TorchTrainer:
                 if value.grad is not None:
                     value.grad.addcmul_(weight, value - anchor)
             if model.recipe.clip_value:
-                nn.utils.clip_grad_value_(self.parameters.values(), model.recipe.clip_value)
+                nn.utils.clip_grad_value_(self.trained.values(), model.recipe.clip_value)
             if model.recipe.clip_norm:
-                nn.utils.clip_grad_norm_(self.parameters.values(), model.recipe.clip_norm)
+                nn.utils.clip_grad_norm_(self.trained.values(), model.recipe.clip_norm)
             if plan.path_integral and not before:
                 before = self._weights_and_gradients()
             self.optimizer.step()

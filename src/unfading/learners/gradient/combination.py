@@ -1,187 +1,151 @@
-"""`ewc+replay`: one learner that holds several gradient methods as its parts."""
+"""`ewc+replay`: a list of gradient methods that train one network together."""
 
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import replace
-from itertools import pairwise
-from typing import Any, ClassVar
+import math
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from typing import Any
 
-from pydantic import create_model
-
-from unfading.contract import Learner, Privilege, Spec, layers_of
-from unfading.errors import InputError
-from unfading.learners.gradient.inheriting import marked_generated, needs_of
-from unfading.learners.gradient.learner import GradientLearner
-from unfading.learners.gradient.parts import Shared, conflict
-from unfading.networks.recipes import Recipe
-from unfading.settings.resolution import Layer
-from unfading.state.inheritance import hidden_method, last_called
-from unfading.state.migrations import later_settings
-from unfading.state.migrations.gradient import state_of_parts
-from unfading.state.stateful import VERSIONS, SavedObject
+from unfading.contract import Array, Learner, Lesson, LessonSize, Privilege, Spec
+from unfading.data.inputs import Inputs
+from unfading.learners.gradient.combined_settings import Spelling, resolve_together
+from unfading.learners.gradient.learner import GradientLearner, plain_workload
+from unfading.learners.gradient.task import predicting_method, train_task
+from unfading.learners.gradient.training import Training
+from unfading.networks.model import Model
+from unfading.settings.resolution import Resolution
+from unfading.state.migrations.gradient import upgraded_combination
 
 
-class Combination(GradientLearner):
-    """The parts share the recipe's settings and the model. All else is each part's own.
+def conflict(methods: Sequence[type[GradientLearner]]) -> str | None:
+    """Why these methods cannot make one learner, if they cannot."""
+    for method in methods:
+        if method.learn is not GradientLearner.learn:
+            return (
+                f"{method.name} cannot combine: it overrides learn, but combined methods train "
+                "together. Use prepare, plan and consolidate."
+            )
+    for first, second in combinations(methods, 2):
+        refusal = f"{first.name} and {second.name} cannot combine"
+        jobs = [job for job in first.needs_alone if job in second.needs_alone]
+        if issubclass(first, second) or issubclass(second, first):
+            job = f", so both do the same job, {jobs[0]}" if jobs else ""
+            return f"{refusal}: one of them holds the other already{job}."
+        if jobs:
+            return f"{refusal}: both do the same job, {jobs[0]}."
+        if set(first.targets).isdisjoint(second.targets):
+            return f"{refusal}: they learn different targets."
+        if first.changes_predictions() and second.changes_predictions():
+            return f"{refusal}: both change the predictions. Make one a subclass of the other."
+        if first.name == second.name:
+            return f"{refusal}: they have the same name."
+    return None
 
-    A part's setting is spelled `ewc.strength`, or `strength` where only one part has that name.
-    """
 
-    part_classes: ClassVar[tuple[type[GradientLearner], ...]] = ()
-    # For each part, from the names of its settings to their names in the whole.
-    spellings: ClassVar[tuple[dict[str, str], ...]] = ()
+class Combination(Learner):
+    """The methods share the recipe's settings and one Training. All else is each method's own."""
 
-    def __init__(self, **settings: Any) -> None:
-        settings = self._respelled(settings)
-        self.combined_parts = [
-            method(**_share_of(settings, spelling))
-            for method, spelling in zip(self.part_classes, self.spellings, strict=True)
-        ]
-        super().__init__(**settings)
+    transient = ("name", "targets", "spelling")
 
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        for name, member in vars(cls).items():
-            owners = [part.name for part in cls.part_classes if hasattr(part, name)]
-            if callable(member) and owners and not hasattr(Combination, name):
-                raise InputError(
-                    f"{cls.__name__}.{name} would not reach {owners[0]}, which is one of its "
-                    f"parts. Subclass {owners[0]}, and give the subclass to combine()."
-                )
+    def __init__(
+        self, name: str, classes: Sequence[type[GradientLearner]], /, **settings: Any
+    ) -> None:
+        targets = [t for t in Learner.targets if all(t in each.targets for each in classes)]
+        vars(self).update(name=name, targets=tuple(targets))
+        self.given, self.spelling = settings, Spelling(name, classes)
+        shares = self.spelling.shares(settings)
+        self.methods = [each(**share) for each, share in zip(classes, shares, strict=True)]
+        for method in self.methods:
+            method.partners = tuple(other for other in self.methods if other is not method)
+        self.settings = self.spelling.joined([method.settings for method in self.methods])
 
-    def _respelled(self, settings: dict[str, Any]) -> dict[str, Any]:
-        """With `part.setting` only where several parts have the setting."""
-        names, owners = {}, dict[str, list[str]]()
-        for method, spelling in zip(self.part_classes, self.spellings, strict=True):
-            for own, in_whole in spelling.items():
-                names[f"{method.name}.{own}"] = in_whole
-                owners.setdefault(own, []).append(in_whole)
-        respelled = {}
-        for key, value in settings.items():
-            name = names.get(key, key)
-            if name != key and name in Recipe.model_fields:
-                raise InputError(f"The parts of {self.name} share {name}: write it without a part.")
-            if key not in self.Settings.model_fields and key in owners:
-                raise InputError(
-                    f"Several parts of {self.name} have a setting '{key}': write "
-                    f"{' or '.join(owners[key])}."
-                )
-            if name in respelled:
-                raise InputError(f"The setting '{name}' is given twice.")
-            respelled[name] = value
-        return respelled
+    def take_settings(self, settings: Mapping[str, Any]) -> None:
+        for method, share in zip(self.methods, self.spelling.shares(settings), strict=True):
+            method.take_settings(share)
+        self.settings = self.spelling.joined([method.settings for method in self.methods])
 
-    def method_classes(self) -> list[type[Learner]]:
-        return [type(self), *self.part_classes]
+    def later_settings(self) -> dict[str, Any]:
+        return self.spelling.spelled([method.later_settings() for method in self.methods])
+
+    def resolved_settings(self, spec: Spec) -> Resolution:
+        self.take_settings(self.settings.chosen())  # undoes what an earlier stream settled
+        return resolve_together(self.methods, self.spelling, spec)
+
+    def check(self, spec: Spec) -> None:
+        for method in self.methods:
+            method.spec, method.seed = spec, self.seed
+            method.check(spec)
+
+    def start(self, spec: Spec, seed: int) -> None:
+        super().start(spec, seed)
+        self.training = Training(self.settings, spec, seed)
+        for method in self.methods[::-1]:
+            method.training = self.training
+            method.start(spec, seed)
+        self._gather()
+
+    def learn(self, lesson: Lesson) -> None:
+        train_task(self.methods, self.training, lesson)
+        self._gather()
+
+    def _gather(self) -> None:
+        self.steps = self.methods[0].steps
+        self.stored_rows = sum(method.stored_rows for method in self.methods)
+        for method in self.methods:
+            for warning in method.warnings:
+                self.warn(warning)
+
+    def predict(self, x: Inputs) -> Array:
+        return predicting_method(self.methods).predict(x)
+
+    def predict_scores(self, x: Inputs) -> Array:
+        return predicting_method(self.methods).predict_scores(x)
+
+    def predict_proba(self, x: Inputs) -> Array:
+        return predicting_method(self.methods).predict_proba(x)
+
+    @property
+    def model(self) -> Model:
+        return self.training.model
 
     @property
     def privilege(self) -> Privilege | None:
-        return next((part.privilege for part in self.combined_parts if part.privilege), None)
+        return next((method.privilege for method in self.methods if method.privilege), None)
 
-    def bind(self, spec: Spec, seed: int) -> None:
-        # Linked here and not in __init__, as starting afresh replaces the parts with copies.
-        for earlier, later in pairwise([self, *self.combined_parts]):
-            vars(earlier)["_next_part"] = later
-            vars(later)["_whole"] = self
-        if vars(self).get("spec") != spec:
-            self._hand_out(self.settings.model_fields_set)
-        for part in self.combined_parts:
-            part.spec, part.seed = spec, seed
-        super().bind(spec, seed)
+    @property
+    def pretrained(self) -> bool:
+        return any(getattr(method, "pretrained", None) is True for method in self.methods)
 
-    def _hand_out(self, names: Any) -> None:
-        values = {name: getattr(self.settings, name) for name in names}
-        for part, spelling in zip(self.combined_parts, self.spellings, strict=True):
-            checked = part.Settings.checked(_share_of(values, spelling), self.name)
-            given = {own for own in spelling if spelling[own] in self.settings.model_fields_set}
-            part.settings = part.Settings.model_construct(given, **dict(checked))
+    def method_classes(self) -> list[type[Learner]]:
+        return [type(method) for method in self.methods]
 
-    def default_layers(self, spec: Spec) -> list[Layer]:
-        """Where two parts have a default from the same source, the first part's wins."""
-        layers = []
-        for part, spelling in reversed(list(zip(self.combined_parts, self.spellings, strict=True))):
-            for layer in layers_of(part, spec):
-                values = {spelling.get(key, key): value for key, value in layer.values.items()}
-                layers.append(replace(layer, values=values))
-        return [*layers, *Learner.default_layers(self, spec)]
+    def takes_raw_inputs(self) -> bool:
+        return bool(self.settings.is_fine_tuned)
 
-    def check(self, spec: Spec) -> None:
-        self._hand_out(self.Settings.model_fields)
-        for part in self.combined_parts:
-            part.check(spec)
+    def workload(self, lessons: Sequence[LessonSize]) -> list[float]:
+        """Each method multiplies the work of plain training by a factor of its own."""
+        plain = plain_workload(self.settings, lessons)
+        own = zip(*(method.workload(lessons) for method in self.methods), strict=True)
+        return [
+            rows * math.prod(each / rows for each in theirs) if rows else max(theirs)
+            for rows, theirs in zip(plain, own, strict=True)
+        ]
+
+    def fixed_bytes(self) -> int:
+        return self.model.frozen_bytes()
+
+    def more_costs(self) -> dict[str, int]:
+        return _joined([method.more_costs() for method in self.methods])
+
+    def diagnostics(self) -> dict[str, Any]:
+        return _joined([method.diagnostics() for method in self.methods])
+
+    def provenance(self) -> dict[str, str]:
+        return self.training.provenance()
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        saved = dict(saved)
-        if "combined_parts" not in saved:
-            versions = saved.pop(VERSIONS, {})
-            shared = [
-                name for name, each in vars(GradientLearner).items() if isinstance(each, Shared)
-            ]
-            states = state_of_parts(saved, shared, self.combined_parts)
-            saved["combined_parts"] = [SavedObject(each | {VERSIONS: versions}) for each in states]
-        super().load_state_dict(saved)
+        super().load_state_dict(upgraded_combination(saved, self.methods))
 
 
-def combination_of(methods: list[type[GradientLearner]], module: str) -> type[Combination]:
-    """A class, since users make learners from it, and may subclass it."""
-    name = "+".join(method.name for method in methods)
-    parts = [part for method in methods for part in getattr(method, "part_classes", [method])]
-    if reason := conflict(parts):
-        raise InputError(reason)
-    for earlier, later in pairwise(parts):
-        for hook in GradientLearner.rule_hooks:
-            last = last_called(list(earlier.__mro__), hook)
-            if last is not GradientLearner and not issubclass(GradientLearner, last):
-                raise hidden_method(last, later, name, hook)
-    spellings = _spellings(parts)
-    attributes = needs_of(parts) | {
-        "name": name,
-        "__module__": module,
-        "part_classes": tuple(parts),
-        "spellings": spellings,
-        "Settings": _all_settings(name, module, parts, spellings),
-    }
-    return type(name, (Combination,), attributes)
-
-
-def _spellings(parts: list[type[GradientLearner]]) -> tuple[dict[str, str], ...]:
-    uses = Counter(key for part in parts for key in part.Settings.model_fields)
-    spellings = []
-    for part in parts:
-        spelling = {}
-        for key in part.Settings.model_fields:
-            is_ambiguous = uses[key] > 1 and key not in Recipe.model_fields
-            spelling[key] = f"{part.name}.{key}" if is_ambiguous else key
-        spellings.append(spelling)
-    return tuple(spellings)
-
-
-def _all_settings(
-    name: str,
-    module: str,
-    parts: list[type[GradientLearner]],
-    spellings: tuple[dict[str, str], ...],
-) -> Any:
-    """The recipe's settings and those of every part, as one class."""
-    fields: dict[str, Any] = {}
-    later: dict[str, Any] = {}
-    for part, spelling in zip(parts, spellings, strict=True):
-        for key, field in part.Settings.model_fields.items():
-            if key not in Recipe.model_fields:
-                fields[spelling[key]] = field.annotation, field
-        later |= {spelling[key]: value for key, value in later_settings(part.Settings).items()}
-    kind = marked_generated(
-        create_model("Settings", __base__=Recipe, __module__=module, **fields), name
-    )
-    kind.formerly = later
-    kind.alternatives = tuple(
-        pair
-        for part in parts
-        for each in part.Settings.__mro__
-        for pair in vars(each).get("alternatives", ())
-    )
-    return kind
-
-
-def _share_of(values: dict[str, Any], spelling: dict[str, str]) -> dict[str, Any]:
-    return {own: values[in_whole] for own, in_whole in spelling.items() if in_whole in values}
+def _joined(reports: list[dict[str, Any]]) -> dict[str, Any]:
+    """Where two methods report under one name, the first wins."""
+    return {key: value for report in reversed(reports) for key, value in report.items()}

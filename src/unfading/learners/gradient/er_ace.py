@@ -26,16 +26,10 @@ class ERACE(DrawingLearner):
             raise InputError(f"{self.name} needs one class a row, and loss=cross_entropy.")
         super().check(spec)
 
-    def prepare(self, lesson: Lesson) -> None:
+    @property
+    def stores_before_training(self) -> bool:
         """New classes meet old ones only among the stored rows, so those must include them."""
-        super().prepare(lesson)
-        if not self.reservoir:
-            self.store(lesson)
-
-    def consolidate(self, lesson: Lesson) -> None:
-        if not self.reservoir:
-            self.is_first_call("memory", lesson)  # the rows are stored already
-        super().consolidate(lesson)
+        return not self.reservoir
 
     def plan(self, lesson: Lesson) -> Plan:
         model = self.model

@@ -44,12 +44,12 @@ class ExemplarLearner(MemoryLearner):
         self.parents = np.zeros(0, dtype=np.int64)
 
     def prepare(self, lesson: Lesson) -> None:
+        super().prepare(lesson)
         if self.settings.hcv:
             fired = np.zeros((len(lesson.y), 0), dtype=bool)
-            if len(self.parents):
-                fired = self.model.infer(lesson.x).numpy() >= 0
+            if teacher := self.teacher():
+                fired = teacher.infer(lesson.x).numpy() >= 0
             self.parents = np.concatenate([self.parents, hcv.find_parents(fired, lesson)])
-        super().prepare(lesson)
 
     def labels(self, given: Array) -> Array:
         return hcv.with_ancestors(given, self.parents) if self.settings.hcv else given

@@ -5,7 +5,6 @@ from typing import ClassVar
 from unfading.contract import Lesson, Spec
 from unfading.errors import InputError
 from unfading.learners.gradient.memory import MemoryLearner
-from unfading.networks.model import Model
 from unfading.trainers.plan import Plan
 
 
@@ -18,6 +17,11 @@ class GDumb(MemoryLearner):
 
     name = "gdumb"
     recipes: ClassVar = {"*": {"outputs": "seen", "carry_optimizer": False}}
+    starts_afresh = True
+
+    @property
+    def stores_before_training(self) -> bool:
+        return True
 
     def trains_old_outputs(self) -> bool:
         return True
@@ -31,16 +35,5 @@ class GDumb(MemoryLearner):
         if self.settings.carry_optimizer:
             raise InputError(f"{self.name} starts each task afresh, so it cannot carry_optimizer.")
 
-    def prepare(self, lesson: Lesson) -> None:
-        old, self.model = self.model, Model(self.settings, self.spec, self.seed)
-        for block in getattr(old.head, "weights", ()):
-            self.model.growing_head.grow(len(block))
-        super().prepare(lesson)
-        self.store(lesson)
-
     def plan(self, lesson: Lesson) -> Plan:
         return self.amended(super().plan(lesson), rows=self.memory.rows(lesson))
-
-    def consolidate(self, lesson: Lesson) -> None:
-        self.is_first_call("memory", lesson)  # the rows are stored already
-        super().consolidate(lesson)

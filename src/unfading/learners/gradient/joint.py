@@ -59,6 +59,6 @@ class Joint(GradientLearner):
 
     def consolidate(self, lesson: Lesson) -> None:
         super().consolidate(lesson)
-        if not lesson.cumulative and self.is_first_call("memory", lesson):
+        if not lesson.cumulative:
             self.memory.add(lesson.x, y=lesson.y)
             self.stored_rows = len(self.memory)

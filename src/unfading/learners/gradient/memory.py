@@ -88,6 +88,11 @@ class MemoryLearner(GradientLearner):
     needs_alone: ClassVar[tuple[str, ...]] = (REPLAY,)
 
     @property
+    def stores_before_training(self) -> bool:
+        """Whether a task's rows enter the store before the task trains, and not after it."""
+        return False
+
+    @property
     def is_turned_off(self) -> bool:
         return 0 in (self.settings.keep, self.settings.total)
 
@@ -132,9 +137,14 @@ class MemoryLearner(GradientLearner):
         """More columns to store beside these rows."""
         return {}
 
+    def prepare(self, lesson: Lesson) -> None:
+        super().prepare(lesson)
+        if self.stores_before_training:
+            self.store(lesson)
+
     def consolidate(self, lesson: Lesson) -> None:
         super().consolidate(lesson)
-        if self.is_first_call("memory", lesson):
+        if not self.stores_before_training:
             self.store(lesson)
 
     def store(self, lesson: Lesson) -> None:

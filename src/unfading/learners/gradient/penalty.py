@@ -46,8 +46,6 @@ class PenaltyLearner(GradientLearner):
 
     def consolidate(self, lesson: Lesson) -> None:
         super().consolidate(lesson)
-        if not self.is_first_call("penalty", lesson):
-            return
         strength = self.settings.strength
         weight = {name: strength * value for name, value in self.importance(lesson).items()}
         if self.settings.online:

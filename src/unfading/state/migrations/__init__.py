@@ -4,7 +4,7 @@ These functions edit plain stored data as it is loaded. They lie in the lowest l
 `restore` and `load_state_dict` are public, and may be given an old state directly.
 """
 
-from unfading.settings.base import Settings, is_ours, plain
+from unfading.settings.base import Settings, is_ours
 from unfading.state.migrations import (
     gradient,
     gradient_settings,
@@ -34,24 +34,9 @@ STATE_UPGRADES: dict[str, list[Upgrade]] = {
 
 
 def later_settings(kind: type[Settings]) -> Stored:
-    """Each setting that a release added, with the value that earlier files mean by its absence.
-
-    A user's class lists its own in `added_later`, and gives their values in `formerly` where the
-    default does not do what was done before.
-    """
+    """Each setting that a release added, with the value that earlier files mean by its absence."""
     later: Stored = {}
     for each in reversed(kind.__mro__):
         if is_ours(each):
             later |= LATER_SETTINGS.get(each.__qualname__, {})
-        for key in vars(each).get("added_later", ()):
-            later[key] = plain(kind.model_fields[key].default)
-        later |= vars(each).get("formerly", {})
     return later
-
-
-def without_later_settings(kind: type[Settings], settings: Stored) -> Stored:
-    """The settings as the first release to store such a learner would have listed them."""
-    later = later_settings(kind)
-    return {
-        key: value for key, value in settings.items() if key not in later or later[key] != value
-    }
