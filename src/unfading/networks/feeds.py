@@ -16,9 +16,11 @@ from unfading.networks.crops import central_crop, random_crop
 from unfading.networks.hugging_face import image_encoder, padded_batch, text_encoder
 from unfading.networks.recipes import Recipe, is_image
 
-# The CIFAR deviations are IIRC's own, not the usual ones.
+# The deviations of `cifar` are IIRC's own. Those of `cifar100` are the usual ones.
 PIXEL_STATISTICS = {
     "cifar": ((0.5071, 0.4866, 0.4409), (0.2009, 0.1984, 0.2023)),
+    "cifar10": ((0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2615)),
+    "cifar100": ((0.5071, 0.4867, 0.4408), (0.2675, 0.2565, 0.2761)),
     "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
 }
 PADDING = 4
@@ -29,7 +31,7 @@ class Feed:
     def __init__(self, x: Inputs, recipe: Recipe, device: torch.device) -> None:
         self.x, self.device, self.augments = x, device, recipe.augment
         mean, deviation = torch.tensor(PIXEL_STATISTICS[recipe.pixels], device=device) * 255
-        self.mean, self.deviation = mean, deviation
+        self.mean, self.deviation, self.brightness = mean, deviation, recipe.brightness
 
     def batches(self, rows: Array, sizes: Sequence[int], rng: Random) -> Iterator[Tensor]:
         """`rows` cut into batches of `sizes`. Images are augmented when `rng` is given."""
@@ -38,8 +40,19 @@ class Feed:
     def in_order(self, size: int) -> Iterator[Tensor]:
         return self.batches(np.arange(len(self.x)), batch_sizes(len(self.x), size), None)
 
-    def _normalized(self, pixels: Tensor) -> Tensor:
+    def _lights(self, sizes: Sequence[int], rng: Random) -> list[Tensor | None]:
+        """For each batch, the factors by which its images get brighter, if they do."""
+        if rng is None or not (self.augments and self.brightness):
+            return [None] * len(sizes)
+        factors = 1 + self.brightness * rng.uniform(-1, 1, (sum(sizes), 1, 1, 1))
+        return list(
+            torch.tensor(factors, dtype=torch.float32, device=self.device).split(list(sizes))
+        )
+
+    def _normalized(self, pixels: Tensor, light: Tensor | None = None) -> Tensor:
         """Rows of (height, width, colour) are already channels-last in memory."""
+        if light is not None:
+            pixels = (pixels * light).clamp_(max=255).floor_()
         return pixels.float().sub_(self.mean).div_(self.deviation).permute(0, 3, 1, 2)
 
 
@@ -78,8 +91,8 @@ class PixelFeed(Feed):
         # Drawn for the whole epoch, so that no step waits for a transfer.
         draws = rng.integers(0, [2 * PADDING + 1, 2 * PADDING + 1, 2], (len(rows), 3))
         all_draws = torch.tensor(draws, device=self.device).split(list(sizes))
-        for batch, draw in zip(batches, all_draws, strict=True):
-            yield self._normalized(crop_and_flip(self.pixels[batch], draw))
+        for batch, draw, light in zip(batches, all_draws, self._lights(sizes, rng), strict=True):
+            yield self._normalized(crop_and_flip(self.pixels[batch], draw), light)
 
 
 def crop_and_flip(pixels: Tensor, draws: Tensor, padding: int = PADDING) -> Tensor:
@@ -99,6 +112,7 @@ class FileFeed(Feed):
 
     def batches(self, rows: Array, sizes: Sequence[int], rng: Random) -> Iterator[Tensor]:
         seeds = rng.integers(2**63, size=len(rows)) if rng and self.augments else None
+        lights = iter(self._lights(sizes, rng))
         waiting: deque[list[Future[Array]]] = deque()
         workers = ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
         try:
@@ -106,16 +120,18 @@ class FileFeed(Feed):
                 jobs = ((rows[i], None if seeds is None else seeds[i]) for i in batch)
                 waiting.append([workers.submit(self._decode, *job) for job in jobs])
                 if len(waiting) > 2:
-                    yield self._collect(waiting.popleft())
+                    yield self._collect(waiting.popleft(), next(lights))
             while waiting:
-                yield self._collect(waiting.popleft())
+                yield self._collect(waiting.popleft(), next(lights))
         finally:
             workers.shutdown(cancel_futures=True)
 
-    def _collect(self, decoding: list[Future[Array]]) -> Tensor:
+    def _collect(self, decoding: list[Future[Array]], light: Tensor | None) -> Tensor:
         pixels = torch.from_numpy(np.stack([image.result() for image in decoding]))
         # On MPS, a copy from a temporary that does not block can corrupt it (PyTorch 189690).
-        return self._normalized(pixels.to(self.device, non_blocking=self.device.type == "cuda"))
+        return self._normalized(
+            pixels.to(self.device, non_blocking=self.device.type == "cuda"), light
+        )
 
     def _decode(self, row: int, seed: int | None) -> Array:
         view = self.x.open(row), self.x.size, self.x.as_reference

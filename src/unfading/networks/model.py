@@ -15,7 +15,13 @@ from unfading.errors import InputError
 from unfading.networks.bodies import MLP, build_body, dense
 from unfading.networks.feeds import make_feed
 from unfading.networks.fine_tuning import PROBE, FineTunedBody
-from unfading.networks.heads import CosineHead, GrowingHead, LinearHead, NormalisedHead
+from unfading.networks.heads import (
+    CorrectedHead,
+    CosineHead,
+    GrowingHead,
+    LinearHead,
+    NormalisedHead,
+)
 from unfading.networks.objectives import among, objective_for
 from unfading.networks.published import draw_published_weights
 from unfading.networks.recipes import Recipe, is_image
@@ -124,12 +130,16 @@ class Model(nn.Module):
         if spec.kind != "numbers":
             if self.recipe.head == "cosine":
                 return CosineHead(features, self.recipe.cosine_scale, self.recipe.cosine_offset)
+            if self.recipe.head == "corrected":
+                return CorrectedHead(features, self.recipe.init, spec.classes)
             if self.recipe.network == "mlp-bn":
                 return NormalisedHead(features)
             is_iirc = (self.recipe.network, self.recipe.init) == ("resnet32", "zero_bias")
             return LinearHead(features, "normal" if is_iirc else self.recipe.init, spec.classes)
-        if self.recipe.head == "cosine":
-            raise InputError("head=cosine is for labels, but this stream has numeric targets.")
+        if self.recipe.head != "linear":
+            raise InputError(
+                f"head={self.recipe.head} is for labels, but this stream has numeric targets."
+            )
         if not self.recipe.has_own_network:
             return dense(features, spec.outputs, self.recipe.init)
         if features != spec.outputs:
