@@ -38,7 +38,8 @@ def why_not_fused(model: Model, custom_step: bool) -> str | None:
         return "it cannot leave frozen weights alone"
     if on_labels and (recipe.loss != "cross_entropy" or recipe.outputs == "task"):
         return "on labels it has only loss=cross_entropy, with outputs=seen or all"
-    if recipe.weight_decay or recipe.clip_value or recipe.clip_norm or recipe.shift:
+    decays = recipe.weight_decay or recipe.first_task_weight_decay
+    if decays or recipe.clip_value or recipe.clip_norm or recipe.shift:
         return "it has no weight decay, clipping or shifts"
     grows = on_labels and recipe.outputs == "seen"
     if grows and recipe.optimizer != "sgd" and recipe.carry_optimizer:
@@ -116,7 +117,7 @@ def has_stopped(recipe: Recipe, session: Session) -> bool:
     """Whether the plateau schedule has cut the rate to below `stop_lr`."""
     if recipe.stop_lr is None:
         return False
-    rate = recipe.lr * session.rate_factor
+    rate = recipe.for_task(session.task).lr * session.rate_factor
     return rate < recipe.stop_lr and not math.isclose(rate, recipe.stop_lr)
 
 

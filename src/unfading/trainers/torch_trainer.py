@@ -29,6 +29,7 @@ class TorchTrainer:
         self, model: Model, plan: Plan, session: Session, seed: int, own: OwnModules
     ) -> None:
         self.model, self.plan, self.session, self.seed = model, plan, session, seed
+        self.recipe = model.recipe.for_task(session.task)
         self.own, self.parameters = own, model.trainable()
         self.trained = self.parameters | own.trainable(self.parameters.values())
         self.source = _Source(plan.rows + plan.replayed, model)
@@ -46,7 +47,7 @@ class TorchTrainer:
 
     def _groups(self) -> list[dict[str, Any]]:
         """Each group's rate is the step's times its `share`."""
-        recipe, weights = self.model.recipe, self.trained
+        recipe, weights = self.recipe, self.trained
         if not recipe.is_fine_tuned or recipe.train == "head":
             return [{"params": list(weights.values()), "share": 1.0}]
         pretrained = {name for name in self.parameters if not name.startswith("head.")}
@@ -56,7 +57,7 @@ class TorchTrainer:
         return [{"params": head, "share": 1.0}, {"params": body, "share": rate / recipe.lr}]
 
     def _build_optimizer(self) -> torch.optim.Optimizer:
-        recipe, groups = self.model.recipe, self._groups()
+        recipe, groups = self.recipe, self._groups()
         options: dict[str, Any] = {"weight_decay": recipe.weight_decay}
         # On a CPU, one pass over millions of weights is far quicker than several.
         is_large = recipe.is_fine_tuned and self.model.device.type == "cpu"

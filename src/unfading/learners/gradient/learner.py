@@ -282,7 +282,8 @@ def plain_workload(
         rows = float(lesson.rows)
         if follows_validation(recipe):
             rows += FORWARD_SHARE * lesson.validation_rows
-        rows = recipe.steps * recipe.batch_size if recipe.steps else rows * (recipe.epochs or 1)
+        epochs = recipe.epochs if any(work) else recipe.for_task(0).epochs
+        rows = recipe.steps * recipe.batch_size if recipe.steps else rows * (epochs or 1)
         if not any(work):
             rows *= recipe.first_task_factor
         elif distils:

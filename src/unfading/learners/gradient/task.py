@@ -106,7 +106,8 @@ def _has_plain_first_task(methods: Sequence["GradientLearner"], training: Traini
 def _train_once(training: Training, share: Share, run_rounds: Callable[[], None]) -> None:
     """Run the rounds, or take their outcome from a run that had the same ones."""
     model, session = training.model, training.session
-    recipe = {name: getattr(training.recipe, name) for name in Recipe.model_fields}
+    first = training.recipe.for_task(0)
+    recipe = {name: getattr(first, name) for name in Recipe.model_fields}
     if training.recipe.schedule == "plateau":  # which notes the best epoch anyway
         del recipe["keep_epoch"]
     classes = training.spec.classes if training.recipe.init == "xavier" else None
