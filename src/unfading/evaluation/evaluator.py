@@ -12,7 +12,7 @@ from typing import Any, get_args
 import numpy as np
 
 from unfading.contract import Array, Lesson, Privilege
-from unfading.data.inputs import Rearranged
+from unfading.data.inputs import Rearranged, TableRows
 from unfading.data.large_arrays import rows_of
 from unfading.errors import InputError, LearnerError, unknown_name
 from unfading.evaluation.learner_calls import Predict, mixed, predictions_from, scores_from
@@ -31,7 +31,6 @@ from unfading.streams.stream import Stream, no_rows
 from unfading.usercode.fingerprints import own_code
 
 ROWS_MADE_AT_ONCE = 20_000
-NEGATIVE_SHARE = 0.02  # of the predictions, from which that is worth a warning
 NEXT_WARNING = "`next` leaves out the test rows whose class had not been trained on yet."
 
 
@@ -55,12 +54,14 @@ class Evaluator(Stateful):
         result = bench.result()
 
     On numbers, a `test` before the first lesson gives FWT its baseline. `seed`, `settings` and
-    `pretrained` are recorded, and a `privilege` gets an upper bound's lessons.
+    `pretrained` are recorded, and a `privilege` gets an upper bound's lessons. With
+    `stops_at_zero`, no prediction is below 0 for a table's target that has never been negative.
     """
 
     transient = (
         "stream", "header", "privilege", "metrics", "callback", "predictions_file", "test_rows",
         "members", "task_of", "taught_since", "is_paused", "from_scores", "saves_scores",
+        "floors",
     )  # fmt: skip
     _looks_ahead = True  # whether labels are also asked of the following task's rows, for `next`
 
@@ -77,6 +78,7 @@ class Evaluator(Stateful):
         callback: Callable[[Event], object] | None = None,
         save_predictions: str | Path | None = None,
         save_scores: bool = False,
+        stops_at_zero: bool = False,
     ) -> None:
         check_stream(stream)
         if privilege not in (None, *get_args(Privilege)):
@@ -99,6 +101,7 @@ class Evaluator(Stateful):
         self.taught_since: float | None = None  # while a lesson waits for its test
         self.is_paused = False
         self.from_scores: dict[str, float] = {}  # the metrics that need predict_scores
+        self.floors = _floors(stream) if stops_at_zero else None
 
         self.board = self._new_board()
         self.stage = -1
@@ -268,6 +271,8 @@ class Evaluator(Stateful):
         return in_order
 
     def _predictions(self, predict: Predict, scores: Predict | None, members: Array) -> Array:
+        if self.floors is not None and self.stage >= 0:
+            return np.maximum(self._ask(predict, "predict", members), self.floors[self.stage])
         if not self.stream.tells_tasks:
             return self._ask(predict, "predict", members)
         if scores is None:
@@ -344,8 +349,6 @@ class Evaluator(Stateful):
             self.metric_curves[name][stage] = metric(answers[so_far])
             if len(ahead) and name in self.next_curves:
                 self.next_curves[name][stage + 1] = metric(answers[ahead])
-        if not stream.labels and stage == len(stream) - 1:
-            self._warn_of_negative_predictions(predictions)
 
     def _scores(self, predict_scores: Predict | None, members: Array) -> Array | None:
         needed_by = [f"The metric '{m.name}'" for m in self.metrics.values() if m.needs == "scores"]
@@ -375,14 +378,6 @@ class Evaluator(Stateful):
             )
         return self._ask(predict_proba, "predict_proba", members)
 
-    def _warn_of_negative_predictions(self, predictions: Array) -> None:
-        is_negative = (predictions < 0) & (self.stream.y.min(axis=0) >= 0)
-        if is_negative.any(axis=1).mean() >= NEGATIVE_SHARE:
-            self.warnings.append(
-                f"{self.header.method} predicts negative values, but the target is never "
-                "negative. With ridge or boosting, try log_target=true."
-            )
-
     def _with_scored_parents(self, diagnostics: dict[str, Any], warnings: list[str]) -> Any:
         if (labels := self.stream.labels) and "parents" in diagnostics:
             found = np.asarray(diagnostics["parents"])
@@ -393,6 +388,14 @@ class Evaluator(Stateful):
             else:
                 warnings.append("`parents` is not scored: it needs an output or -1 for each class.")
         return diagnostics
+
+
+def _floors(stream: Stream) -> Array | None:
+    """After each task, 0 for each target that no training row so far has had below 0."""
+    if stream.labels or not (stream.table or isinstance(stream.x, TableRows)):
+        return None
+    least = np.minimum.accumulate([stream.y[task.train].min(axis=0) for task in stream])
+    return np.where(least >= 0, 0.0, -np.inf)
 
 
 def check_stream(stream: object) -> None:
