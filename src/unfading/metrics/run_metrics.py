@@ -1,11 +1,12 @@
 """The metrics and costs of a whole run, by their keys in a result."""
 
+import re
 from dataclasses import replace
 
-from unfading.metrics.built_in import BUILT_IN
+from unfading.metrics.built_in import BUILT_IN, built_in, is_built_in
 from unfading.metrics.kinds import KINDS, Kind
 from unfading.metrics.metric import LOWER, UNKNOWN, Metric
-from unfading.result import Result
+from unfading.result import Result, Row
 
 _COSTS = (
     Metric("train_seconds", "seconds", direction=LOWER),
@@ -14,11 +15,16 @@ _COSTS = (
     Metric("state_bytes", "state", direction=LOWER),
 )
 COSTS = {cost.name: cost for cost in _COSTS}
+# Such as after_10 for the run's own score, or js_after_10 for another of its curves.
+_AFTER_A_TASK = re.compile(r"(?:(.+?)_)?after_(.+)")
 _BWT = "The mean change in a task's score between just after it was learned and the end."
 _ON_LABELS = (
     " Each task is scored on the classes that were known when it was learned, so this is not read"
     " off the matrices above."
 )
+_LABEL_CURVES = ("pw_js", "js", "exact_match", "precision", "recall")
+_LEVELS = ("superclass_pw_js", "subclass_pw_js")
+_ONE_LEVEL = "The final pw-JS on {0} labels alone, over the test rows that have one."
 
 
 def summaries(kind: Kind) -> dict[str, Metric]:
@@ -46,15 +52,21 @@ def summaries(kind: Kind) -> dict[str, Metric]:
         Metric("mean_js", "mean JS", "The mean over tasks of the Jaccard similarity so far."),
         Metric("js", "JS", "The Jaccard similarity of the true and the predicted labels."),
         Metric("exact_match", "exact match", "The share of rows whose labels are exactly right."),
+        Metric("superclass_pw_js", "superclass pw-JS", _ONE_LEVEL.format("superclass")),
+        Metric("subclass_pw_js", "subclass pw-JS", _ONE_LEVEL.format("subclass")),
+        Metric("precision", "precision", "The share of a row's predicted labels that are true."),
+        Metric("recall", "recall", "The share of all true labels that were predicted."),
         replace(BUILT_IN["balanced_accuracy"], title="balanced"),
         BUILT_IN["macro_f1"],
         BUILT_IN["auc"],
         BUILT_IN["r2"],
         replace(BUILT_IN["pw_js"], title=BUILT_IN["pw_js"].title if on_numbers else score),
     ]
+    known = {metric.name: metric for metric in listed}
     for name in ("pw_js", "exact_match", "precision", "recall"):
-        listed.append(Metric(f"final_{name}", f"final_{name}"))
-    return {metric.name: metric for metric in listed} | COSTS
+        key = f"final_{name}"
+        known[key] = replace(known[name], name=key, title=f"final {known[name].title}")
+    return known | COSTS
 
 
 def chosen_summaries(run: Result) -> dict[str, Metric]:
@@ -78,7 +90,70 @@ def chosen_summaries(run: Result) -> dict[str, Metric]:
 
 def metric_of(run: Result, key: str, kind: Kind | None = None) -> Metric:
     known = summaries(kind or KINDS[run.kind]) | chosen_summaries(run)
-    return known.get(key, Metric(key, key))
+    if key in known or not (after := _AFTER_A_TASK.fullmatch(key)):
+        return known.get(key, Metric(key, key))
+    name, task = after.groups()
+    scored = known.get(name if name else run.score, Metric(name, name))
+    title = f"{scored.title} after task {task}"
+    definition = f"The {scored.title} on the tasks so far, just after task {task}."
+    return Metric(key, title, definition, scored.direction)
+
+
+def value_of(run: Result, key: str) -> float | None:
+    """A metric, a cost, or a curve's value after one task."""
+    if key in run.metrics or key in run.cost:
+        return (run.metrics | run.cost)[key]
+    name, position = _curve_and_position(run, key) or ("", 0)
+    curve = _curves(run).get(name, ())
+    return curve[position] if position < len(curve) else None
+
+
+def has_key(run: Result, key: str) -> bool:
+    name, _ = _curve_and_position(run, key) or ("", 0)
+    return key in run.metrics or key in run.cost or name in _curves(run)
+
+
+def _curves(run: Result) -> dict[str, Row]:
+    return {**run.label_scores.get("curves", {}), **run.metric_curves, run.score: run.curve}
+
+
+def _curve_and_position(run: Result, key: str) -> tuple[str, int] | None:
+    """A task is given by its name. Where no name is a number, also by its position from 0."""
+    if not (after := _AFTER_A_TASK.fullmatch(key)):
+        return None
+    name, task = after.groups()
+    tasks = run.tasks
+    if task not in tasks and not any(each.isdecimal() for each in tasks):
+        tasks = [str(position) for position in range(len(tasks))]
+    return (name if name else run.score, tasks.index(task)) if task in tasks else None
+
+
+def expected_keys(header: Result) -> list[str]:
+    """The metrics that a run may have once it has ended."""
+    keys = ["acc", "bwt", "la", "fwt", "forgetting", "next", "anytime"]
+    if header.kind != "numbers":
+        keys += ["mean_pw_js", "mean_js", *(f"final_{name}" for name in _LABEL_CURVES)]
+    if header.kind == "labels":
+        keys += _LEVELS
+    if header.kind == "class":
+        keys += ["task_accuracy", "balanced_accuracy", "macro_f1", "auc"]
+    return [*keys, *chosen_summaries(header)]
+
+
+def is_expected(header: Result, key: str) -> bool:
+    curves = [header.score, *header.chosen_metrics]
+    if header.kind != "numbers":
+        curves += [*_LABEL_CURVES, *_LEVELS]
+    name, _ = _curve_and_position(header, key) or ("", 0)
+    return key in expected_keys(header) or name in curves
+
+
+def is_ratio(run: Result, key: str) -> bool:
+    """Whether it may be shown as a percentage. A user's own metric has unknown units."""
+    for name in run.chosen_metrics:
+        if key in (name, f"next_{name}", f"mean_{name}") or key.startswith(f"{name}_after_"):
+            return is_built_in(name) and not built_in(name).has_units
+    return key not in COSTS and key not in run.cost
 
 
 # A user's function may not have these names, which are keys of a result or columns of its tables.

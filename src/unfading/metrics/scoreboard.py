@@ -120,6 +120,7 @@ class LabelScoreboard(Scoreboard):
         scores = label_scores(truth[once], predictions[once])
         scores |= mistake_shares(truth[once], predictions[once], self.parents)
         if (self.parents != NO_PARENT).any():
+            scores |= _scores_by_level(truth[once], predictions[once], self.parents)
             scores["true_labels"] = truth[once].sum(axis=1).mean()
             scores["predicted_labels"] = predictions[once].sum(axis=1).mean()
             if stage == len(self.tasks) - 1:
@@ -151,6 +152,9 @@ class LabelScoreboard(Scoreboard):
             metrics |= {f"final_{name}": curves[name][-1], f"mean_{name}": curves[name].mean()}
         for name in ("exact_match", "precision", "recall"):
             metrics[f"final_{name}"] = curves[name][-1]
+        for name in ("superclass_pw_js", "subclass_pw_js"):
+            if name in curves:
+                metrics[name] = curves[name][-1]
         more: dict[str, Any] = {}
         if self.confusion:
             more["confusion"] = self.confusion
@@ -169,6 +173,22 @@ class LabelScoreboard(Scoreboard):
             "label_scores": plain({"retention": self.retention, "curves": curves, **more}),
             "warnings": warnings,
         }
+
+
+def _scores_by_level(truth: Array, predictions: Array, parents: Array) -> dict[str, float]:
+    """pw-JS on the classes that have children, and on those that have a parent.
+
+    Each leaves out the other labels, and the rows that have no true label of its own.
+    """
+    known = np.arange(truth.shape[1])
+    levels = {"superclass": np.isin(known, parents), "subclass": parents[known] != NO_PARENT}
+    scores = {}
+    for level, columns in levels.items():
+        rows = truth[:, columns].any(axis=1)
+        if rows.any():
+            cut = np.ix_(rows, columns)
+            scores[f"{level}_pw_js"] = row_scores(truth[cut], predictions[cut])["pw_js"].mean()
+    return scores
 
 
 class ClassScoreboard(LabelScoreboard):
