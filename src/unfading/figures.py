@@ -4,9 +4,6 @@
 streams, `stream` names one. `rank` is the metric that is drawn, where there is a choice.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from matplotlib.figure import Figure
@@ -14,11 +11,10 @@ from matplotlib.figure import Figure
 from unfading.errors import InputError, some_of, unknown_name
 from unfading.metrics.kinds import LABELS
 from unfading.report import figures, hierarchy_figures
-from unfading.report.analysis import Chapter, Section, analyse
+from unfading.report.analysis import Chapter, Section, analyse, in_one_chapter
 from unfading.report.changes import drawn_changes
 from unfading.report.drawing import users_style
-from unfading.result import Result, Results
-from unfading.store.results import load_results
+from unfading.store.results import Source, as_results
 from unfading.streams.registry import BENCHMARKS
 
 if TYPE_CHECKING:
@@ -28,13 +24,20 @@ __all__ = [
     "against_cost", "anytime", "changes", "confusion", "curves", "label_counts", "matrices",
     "mistakes", "published_curves", "seeds", "sweep",
 ]  # fmt: skip
-Source = Results | Result | Sequence[Result] | str | Path
 
 
 @users_style()
-def curves(results: Source, stream: str | None = None) -> Figure:
-    """Each method's score on the tasks so far, after each task."""
-    return figures.curves(_section(results, stream))
+def curves(results: Source, stream: str | None = None, published: bool = False) -> Figure:
+    """Each method's score on the tasks so far, after each task.
+
+    With `published`, the curves lie over those of the IIRC paper for the same stream.
+    """
+    section = _section(results, stream)
+    theirs = figures.published_figure(section.first_run) if published else ""
+    if published and not theirs:
+        drawn = [name for name, each in BENCHMARKS.items() if each.published_curves]
+        raise InputError(f"{section.stream} has no published curves. These have: {some_of(drawn)}.")
+    return figures.curves(section, theirs)
 
 
 @users_style()
@@ -124,20 +127,12 @@ def changes(comparison: "Comparison") -> Figure:
     return figures.changes(drawn_changes(comparison), comparison.title)
 
 
-def _loaded(results: Source) -> Results:
-    if isinstance(results, str | Path):
-        return load_results(results)
-    if isinstance(results, Results):
-        return results
-    return Results([results] if isinstance(results, Result) else list(results))
-
-
 def _chapters(results: Source, rank: str | None) -> list[Chapter]:
-    return analyse(_loaded(results), rank=rank)
+    return analyse(as_results(results), rank=rank)
 
 
 def _section(results: Source, stream: str | None, rank: str | None = None) -> Section:
-    (chapter,) = _chapters(replace(_loaded(results), about={}), rank)
+    (chapter,) = _chapters(in_one_chapter(as_results(results)), rank)
     sections = {section.stream: section for section in chapter.sections if section.ranked}
     if not sections:
         raise InputError("These results have no finished run to draw.")

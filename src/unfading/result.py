@@ -52,6 +52,17 @@ class Result:
         if not self.kind:
             object.__setattr__(self, "kind", kind_of_result(self.score))
 
+    @property
+    def code_versions(self) -> dict[str, Any]:
+        """Of each piece of code behind it, as far as that was recorded."""
+        known = self.provenance
+        versions = {
+            "method": known.get("code"),
+            "unfading": known.get("results_version", known.get("version")),
+        }
+        versions |= {f"metric {name}": each for name, each in known.get("metric_code", {}).items()}
+        return {name: each for name, each in versions.items() if each is not None}
+
     def to_dict(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
@@ -70,6 +81,17 @@ class Results:
     def to_json(self) -> str:
         runs = [run.to_dict() for run in self.runs]
         return json.dumps({"format": FORMAT, **self.about, "runs": runs}, allow_nan=False)
+
+
+def references_of(results: Results) -> list[dict[str, Any]]:
+    """Figures from papers. Each entry has its `streams`, and `published` or `quoted` figures."""
+    found = list(results.about.get("references", ()))
+    for outline in results.about.get("experiments", ()):
+        if outline.get("published") or outline.get("quoted"):
+            wanted = ("streams", "published", "source", "quoted", "departure")
+            entry = {key: outline[key] for key in wanted if key in outline}
+            found.append(entry | {"study": results.about.get("title", "")})
+    return found
 
 
 def check_format(stored: object, where: object, newest: int = FORMAT) -> None:

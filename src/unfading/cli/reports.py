@@ -34,9 +34,9 @@ def report(
     from unfading.report.analysis import analyse
     from unfading.report.terminal import show_results
     from unfading.runtime.files import user_path
-    from unfading.store.results import load_results, merge_results
+    from unfading.store.results import as_results, load_results
 
-    results = merge_results([load_results(path, every_run) for path in paths])
+    results = as_results(load_results(path, every_run) for path in paths)
     first = user_path(paths[0])
     show_results(analyse(results, baseline, rank))
     folder = first if first.is_dir() else first.parent
@@ -48,7 +48,8 @@ def table(
     columns: Annotated[
         str | None,
         Option(
-            metavar="A,B", help="Metrics or costs, such as acc,bwt. Default: the ranking metric."
+            metavar="A,B",
+            help="Metrics or costs, such as acc,bwt,after_10. Default: the ranking metric.",
         ),
     ] = None,
     percent: Annotated[bool, Option("--percent", help="Give scores as percentages.")] = False,
@@ -61,9 +62,9 @@ def table(
 ) -> None:
     """Print one table for a paper: streams side by side, and the best in bold."""
     from unfading.report import paper
-    from unfading.store.results import load_results, merge_results
+    from unfading.store.results import load_results
 
-    results = merge_results([load_results(path, every_run) for path in paths])
+    results = [load_results(path, every_run) for path in paths]
     keys = [key.strip() for key in columns.split(",")] if columns else paper.RANKING
     text = paper.table(
         results, keys, percent=percent, published=published, format=format, math=math

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from unfading.contract import Array
-from unfading.errors import unknown_name
+from unfading.errors import InputError, unknown_name
+from unfading.metrics.chosen import split_direction
 from unfading.metrics.kinds import CLASS, KINDS, LABELS, Kind
 from unfading.metrics.metric import Metric
 from unfading.metrics.paired import ALPHA, Difference, holm, paired_difference
 from unfading.metrics.ranking import check_rank, ranking_metric
-from unfading.metrics.run_metrics import metric_of
+from unfading.metrics.run_metrics import has_key, metric_of, value_of
 from unfading.metrics.scoreboard import is_accuracy
-from unfading.result import Result, Results
+from unfading.report.like_runs import by_label, by_method, by_stream, by_stream_label
+from unfading.result import Result, Results, references_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +41,7 @@ class MethodRuns:
 
     def values(self, key: str) -> Array:
         """A metric or a cost, for each run that has it."""
-        found = ((run.metrics | run.cost).get(key) for run in self.ok)
+        found = (value_of(run, key) for run in self.ok)
         return np.array([value for value in found if value is not None], dtype=float)
 
     def mean(self, key: str) -> float | None:
@@ -78,6 +80,7 @@ class Section:
     published: dict[str, dict[str, Any]] = field(default_factory=dict)
     source: str = ""
     quoted: list[dict[str, Any]] = field(default_factory=list)  # rows from other papers
+    departure: str = ""  # the settings that a command changed in a study's streams
 
     @property
     def first_run(self) -> Result:
@@ -102,6 +105,11 @@ class Section:
     @property
     def is_users_data(self) -> bool:
         return "holdout" in self.first_run.stream_settings
+
+    @property
+    def rows_per_class(self) -> int | None:
+        """If the stream was shrunk for a quick trial."""
+        return self.first_run.stream_settings.get("rows_per_class")
 
     def metric(self, key: str) -> Metric:
         return self.ranking if key == self.headline else metric_of(self.first_run, key, self.kind)
@@ -149,7 +157,7 @@ class Section:
     def _difference(self, first: MethodRuns, second: MethodRuns) -> Difference | None:
         a, b = (
             {
-                (run.seed, run.provenance.get("data", "")): run.metrics.get(self.headline)
+                (run.seed, run.provenance.get("data", "")): value_of(run, self.headline)
                 for run in group.ok
             }
             for group in (first, second)
@@ -217,40 +225,76 @@ def analyse(
     if baseline and baseline not in names:
         raise unknown_name("baseline", baseline, names)
     finished = [run for run in results.runs if run.status == "ok"]
-    metrics = dict.fromkeys(name for run in finished for name in run.metrics)
-    if rank:
-        check_rank(rank, metrics)
+    if rank and not any(has_key(run, split_direction(rank)[0]) for run in finished):
+        check_rank(rank, dict.fromkeys(name for run in finished for name in run.metrics))
     chapters = []
     for outline in results.about.get("experiments") or [{}]:
-        wanted = {
-            part: set(outline[part]) for part in ("keys", "streams", "methods") if part in outline
-        }
-        streams: dict[str, dict[str, list[Result]]] = {}
-        for run in results.runs:
-            has = {
-                "keys": run.provenance.get("key"),
-                "streams": run.stream_label,
-                "methods": run.label,
-            }
-            if all(has[part] in allowed for part, allowed in wanted.items()):
-                streams.setdefault(run.stream_label or run.stream, {}).setdefault(
-                    run.label, []
-                ).append(run)
-        reference = baseline or outline.get("baseline")
-        about = {key: outline[key] for key in outline.keys() & {"published", "source", "quoted"}}
-        about["rank"] = rank if rank else outline.get("rank")
-        sections = [_section(stream, methods, reference) for stream, methods in streams.items()]
-        sections = [_sorted(replace(s, **about)) if ranked else s for s in sections]
+        references = [outline] if outline else references_of(results)
+        # The runs of one experiment were planned together, so their labels can be trusted.
+        streams, methods = (by_stream_label, by_label) if outline else (by_stream, by_method)
+        sections = []
+        for stream, runs in streams(_runs_of(outline, results.runs)).items():
+            section = _section(stream, methods(runs), baseline or outline.get("baseline"))
+            section = replace(section, rank=rank if rank else outline.get("rank"))
+            section = _with_references(section, references)
+            sections.append(_sorted(section) if ranked else section)
         chapters.append(Chapter(outline.get("title", ""), sections))
     return chapters
 
 
+def in_one_chapter(results: Results) -> Results:
+    """Without the division into experiments."""
+    return Results(results.runs, {"references": references_of(results)})
+
+
+def _runs_of(outline: dict[str, Any], runs: list[Result]) -> list[Result]:
+    wanted = {
+        part: set(outline[part]) for part in ("keys", "streams", "methods") if part in outline
+    }
+
+    def is_wanted(run: Result) -> bool:
+        has = {"keys": run.provenance.get("key"), "streams": run.stream_label, "methods": run.label}
+        return all(has[part] in allowed for part, allowed in wanted.items())
+
+    return list(filter(is_wanted, runs))
+
+
 def _section(stream: str, methods: dict[str, list[Result]], baseline: str | None) -> Section:
-    groups = [MethodRuns(label, runs) for label, runs in methods.items()]
-    named = [group for group in groups if group.label == baseline]
+    groups = [MethodRuns(label, alike) for label, alike in methods.items()]
+    named = [group for group in groups if group.runs[0].label == baseline]
     if not named:
         named = [group for group in groups if group.runs[0].method == baseline]
-    return Section(stream, groups, named[0] if named else None, order=list(methods))
+    order = [group.label for group in groups]
+    return Section(stream, groups, named[0] if named else None, order=order)
+
+
+def _with_references(section: Section, references: list[dict[str, Any]]) -> Section:
+    """With the figures from papers that are about its stream."""
+    label = section.first_run.stream_label
+    own = [each for each in references if label in each.get("streams", ())]
+    figures = {name: pairs for each in own for name, pairs in each.get("published", {}).items()}
+    labels = {group.label: group.runs[0].label for group in section.groups}
+    published = {row: figures[label] for row, label in labels.items() if label in figures}
+    sources = dict.fromkeys(each["source"] for each in own if each.get("source"))
+    departures = dict.fromkeys(each["departure"] for each in own if each.get("departure"))
+    return replace(
+        section,
+        published=published,
+        source="; ".join(sources),
+        quoted=_each_once([row for each in own for row in each.get("quoted", ())]),
+        departure=", ".join(departures),
+    )
+
+
+def _each_once(quoted: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Several experiments or folders may quote one row."""
+    rows: dict[tuple[str, str], dict[str, Any]] = {}
+    for row in quoted:
+        figures = rows.get((row["label"], row["source"]), row)["figures"]
+        if any(figures.get(key, pair) != pair for key, pair in row["figures"].items()):
+            raise InputError(f"{row['label']} is quoted from {row['source']} with two figures.")
+        rows[row["label"], row["source"]] = row | {"figures": figures | row["figures"]}
+    return list(rows.values())
 
 
 def _sorted(section: Section) -> Section:

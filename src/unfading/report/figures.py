@@ -25,10 +25,14 @@ from unfading.report.drawing import (
     task_axis,
 )
 from unfading.report.findings import headline_name, size
+from unfading.result import Result
+from unfading.streams.registry import BENCHMARKS
 
 
-def curves(section: Section) -> Figure:
-    figure, axes = canvas(3.1, len(section.ranked))
+def curves(section: Section, published: str = "") -> Figure:
+    """With the name of one of the IIRC paper's figures, they lie over its curves."""
+    theirs = published_points(published) if published else {}
+    figure, axes = canvas(3.1, len(section.ranked) + len(theirs))
     for group in section.ranked:
         runs = group.stacked(lambda run: run.curve)
         mean, steps, style = runs.mean(axis=0), np.arange(runs.shape[1]), style_of(group.name)
@@ -40,8 +44,15 @@ def curves(section: Section) -> Figure:
             axes.fill_between(
                 steps, runs.min(axis=0), runs.max(axis=0), color=style["color"], alpha=0.12, lw=0
             )
+    for method, points in theirs.items():
+        name = _published_name(method)
+        faint = style_of(name) | {"linestyle": ":", "lw": 1, "markersize": 3, "fillstyle": "none"}
+        axes.plot(
+            list(points), list(points.values()), label=f" {name}, published", zorder=1, **faint
+        )
     axes.set_xlabel("after task")
-    task_axis(axes, section.first_run.tasks)
+    tasks, last = section.first_run.tasks, max((max(each) for each in theirs.values()), default=0)
+    task_axis(axes, [*tasks, *map(str, range(len(tasks), last + 1))])
     score_axis(axes, "y", f"{section.kind.title} on the tasks so far")
     add_legend(figure, axes)
     return figure
@@ -139,6 +150,15 @@ def mistakes(section: Section) -> Figure:
     return figure
 
 
+def published_figure(run: Result) -> str:
+    """The name of the paper's figure for the run's stream, if there is one."""
+    return BENCHMARKS[run.stream].published_curves if run.stream in BENCHMARKS else ""
+
+
+def _published_name(method: str) -> str:
+    return f"{method} †" if "joint" in method else method
+
+
 def published_points(published: str) -> dict[str, dict[int, float]]:
     """For each method in one of the IIRC paper's figures, its score after each task."""
     text = (resources.files("unfading.report") / "iirc-published.csv").read_text(encoding="utf-8")
@@ -153,13 +173,13 @@ def paper_curves(published: str) -> Figure:
     lines = published_points(published)
     figure, axes = canvas(3.1, len(lines))
     for method, points in lines.items():
-        name = f"{method} †" if "joint" in method else method
+        name = _published_name(method)
         axes.plot(
             list(points),
             list(points.values()),
             label=name,
             markersize=4,
-            **style_of(f"{name}, as published"),
+            **style_of(name),
         )
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
     axes.set_xlabel("after task")

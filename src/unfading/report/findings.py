@@ -8,7 +8,10 @@ from unfading.errors import some_of
 from unfading.metrics.metric import UNKNOWN
 from unfading.metrics.paired import MOST_SEEDS, seeds_needed
 from unfading.metrics.ranking import default_key
+from unfading.metrics.run_metrics import COSTS
 from unfading.report.analysis import MethodComparison, Section
+from unfading.report.like_runs import code_differences
+from unfading.result import Result
 from unfading.streams.registry import BENCHMARKS
 
 
@@ -46,6 +49,13 @@ def size(count_of_bytes: float | None) -> str:
     )
     digits = 0 if count_of_bytes / scale >= 100 or scale == 1 else 1
     return f"{count_of_bytes / scale:.{digits}f} {unit}"
+
+
+def mean_text(key: str, mean: float, percent: bool = False) -> str:
+    """Of a metric or a cost, as a table for a paper prints it."""
+    if key not in COSTS:
+        return figure(mean, None, percent=percent)
+    return size(mean) if key == "state_bytes" else f"{mean:,.{int(key == 'train_seconds')}f}"
 
 
 def headline_name(section: Section) -> str:
@@ -212,8 +222,7 @@ def caveats(section: Section) -> list[str]:
         notes.append(f"Trainable weights: {some_of(trained, 12)}.")
     if run.stream in BENCHMARKS:
         notes += BENCHMARKS[run.stream].caveats(run)
-    if run.stream_settings.get("split") == "validation":
-        notes.append("These scores are on validation rows, not test rows.")
+    notes += limits(section)
     continual = [group for group in section.ranked if not group.upper_bound]
     costs = (("steps", "steps"), ("stored_rows", "stored rows"))
     if unequal := [
@@ -223,12 +232,36 @@ def caveats(section: Section) -> list[str]:
     return notes
 
 
+def limits(section: Section) -> list[str]:
+    """The caveats that even a table for a paper must carry."""
+    notes = []
+    if section.rows_per_class:
+        notes.append(
+            f"{section.stream} was shrunk to {count(section.rows_per_class, 'row')} of each class, "
+            "so its scores are only a trial."
+        )
+    elif section.departure:
+        notes.append(f"{section.stream} departs from its study's protocol: {section.departure}.")
+    if section.first_run.stream_settings.get("split") == "validation":
+        notes.append(f"The scores on {section.stream} are on validation rows, not test rows.")
+    first_runs: dict[str, list[Result]] = {}
+    for group in section.groups:
+        first_runs.setdefault(group.runs[0].label, []).append(group.runs[0])
+    for label, runs in first_runs.items():
+        if changed := dict.fromkeys(name for each in code_differences(runs) for name in each):
+            whose = "Unfading" if "unfading" in changed else f"the {next(iter(changed))}"
+            notes.append(f"{label} ran with different versions of {whose}, so each has a row.")
+    return notes
+
+
 def shown_metrics(section: Section, brief: bool = False) -> list[str]:
     """Beside the one that ranks. FWT speaks of an untrained model, which no user would deploy."""
     kind, own = section.kind, list(section.first_run.metric_curves)
     shortlist = kind.brief_for_users if section.is_users_data else kind.brief
     hidden = "fwt" if section.is_users_data else "next"
     wanted = ["anytime", *shortlist] if brief else [key for key in kind.columns if key != hidden]
+    if not brief:
+        wanted += ["superclass_pw_js", "subclass_pw_js"]
     ahead = [f"next_{name}" for name in own] if section.is_users_data else []
     return [
         key

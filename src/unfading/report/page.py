@@ -27,25 +27,28 @@ from unfading.report.tables import (
     run_table,
     score_table,
 )
-from unfading.result import Result, Results
 from unfading.runtime.files import user_path
 from unfading.settings.base import spell
-from unfading.streams.registry import BENCHMARKS
+from unfading.store.results import Source, as_results
 
 # Larger matrices are drawn as pictures, and their numbers go to a CSV file.
 MOST_NUMBERED_TASKS = 24
 # With more streams than this in one experiment, its sweep figures stand for theirs.
 MOST_STREAMS_WITH_FIGURES = 3
+PUBLISHED_CURVES = (
+    "Over the curves of Abdelsalam et al. (2021), model-read from their plots. Each of theirs is "
+    "a mean over the official orders, with a ResNet trained from scratch on the full schedule."
+)
 
 
 def write_report(
-    results: Results | Sequence[Result],
+    results: Source,
     folder: str | Path,
     baseline: str | None = None,
     rank: str | None = None,
 ) -> Path:
     """Write report.html, figures/ (PDF, PNG) and tables/ (CSV, Markdown, LaTeX) into `folder`."""
-    results = results if isinstance(results, Results) else Results(list(results))
+    results = as_results(results)
     chapters = analyse(results, baseline, rank)
     files = ReportFiles(user_path(folder))
     names = ((run.label, run.stream_label, *run.tasks) for run in results.runs)
@@ -157,14 +160,8 @@ def _figures(section: Section, title: str, files: ReportFiles) -> list[dict[str,
     run, has_seeds = section.first_run, len(section.seeds) > 1
     band = " The band spans the seeds." if has_seeds else ""
     drawn = [("curves", figures.curves(section), f"The score on all tasks so far.{band}")]
-    is_as_published = not run.pretrained and run.stream_settings.get("order") == "official"
-    benchmark = BENCHMARKS.get(run.stream)
-    if benchmark and benchmark.published_curves and is_as_published:
-        credit = (
-            "Abdelsalam et al. (2021): the full schedule, mean over orders. Model-read from "
-            "their plots."
-        )
-        drawn.append(("paper", figures.paper_curves(benchmark.published_curves), credit))
+    if published := figures.published_figure(run):
+        drawn.append(("paper", figures.curves(section, published), PUBLISHED_CURVES))
     if any(run.anytime for group in section.ranked for run in group.ok):
         drawn.append(("anytime", figures.anytime(section), "The score as training goes."))
     if has_seeds:

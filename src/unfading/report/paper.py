@@ -1,27 +1,37 @@
 """One table for a paper: chosen columns, streams side by side, and the best in bold."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from itertools import combinations
 
 from unfading.errors import InputError, unknown_name
-from unfading.metrics.built_in import built_in, is_built_in
 from unfading.metrics.metric import UNKNOWN
 from unfading.metrics.ranking import default_key
-from unfading.metrics.run_metrics import COSTS
-from unfading.report.analysis import MethodRuns, Section, analyse
-from unfading.report.findings import figure, size, spread
-from unfading.report.published import quoted_name, quoted_notes
+from unfading.metrics.run_metrics import has_key, is_ratio
+from unfading.report.analysis import Section, analyse, in_one_chapter
+from unfading.report.findings import limits, mean_text
+from unfading.report.like_runs import code_differences
+from unfading.report.published import Quotes, own_text, their_text
 from unfading.report.tables import TextTable
-from unfading.result import Result, Results
+from unfading.result import Results
+from unfading.store.results import Source, as_results
 
 FORMATS = ("latex", "markdown", "csv")
 RANKING = ("the metric that ranks",)
-Cells = dict[str, tuple[str, float | None]]  # for each row's name, a text and the mean behind it
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str = ""
+    mean: float | None = None
+    competes: bool = False  # for being the best of its column
+
+
+Cells = dict[str, Cell]  # by the name of the row
 
 
 def table(
-    results: Results | Sequence[Result],
+    results: Source,
     columns: Sequence[str] = RANKING,
     *,
     percent: bool = False,
@@ -29,72 +39,68 @@ def table(
     format: str = "latex",
     math: bool = False,
 ) -> str:
-    """`columns` are metrics or costs. Upper bounds come last, and are never bold.
+    """From results, or their folders. Upper bounds come last, and are never bold.
 
-    `published` puts the figures that the study carries beside ours. With `math`, what stands
-    between dollar signs in a label is LaTeX. The default column is the metric that ranks.
+    `columns` are metrics, costs, or scores after a task such as `after_10`. The default is the
+    metric that ranks. `published` puts the figures that a study carries beside ours. With `math`,
+    what stands between dollar signs in a label is LaTeX.
     """
     if format not in FORMATS:
         raise unknown_name("format", format, FORMATS)
-    results = results if isinstance(results, Results) else Results(list(results))
+    results = as_results(results)
     if columns is RANKING:
         columns = [default_key(run) for run in results.runs[:1]]
     columns = [columns] if isinstance(columns, str) else list(dict.fromkeys(columns))
     if not (results.runs and columns):
         raise InputError("A table needs at least one run and one column.")
-    sections = analyse(replace(results, about={}), ranked=False)[0].sections
-    for section, group in ((s, g) for s in sections for g in s.groups):
-        if any(run.method_settings != group.runs[0].method_settings for run in group.runs):
-            raise InputError(
-                f"On {section.stream}, runs with different settings are all called {group.label}. "
-                "Give the method, or its stream, a label in each experiment."
-            )
-    if published:
-        sections = _with_published(sections, results)
-    known = dict.fromkeys(key for run in results.runs for key in run.metrics | run.cost)
-    for key in columns:
-        if key not in known:
-            raise unknown_name("column", key, known)
-    whole = _side_by_side(_with_quoted(sections, results), columns, percent)
+    sections = analyse(in_one_chapter(results), ranked=False)[0].sections
+    _check_labels(sections)
+    _check_columns(results, columns)
+    if not published:
+        sections = [replace(section, published={}) for section in sections]
+    elif not any(section.published or section.quoted for section in sections):
+        raise InputError(
+            "These results have no published figures. --published needs the folder of a study "
+            "that lists them, such as `unfading study ten-part` writes."
+        )
+    whole = _side_by_side(sections, columns, percent)
     return str(getattr(replace(whole, has_math=math), format)())
 
 
-def _with_quoted(sections: list[Section], results: Results) -> list[Section]:
-    quoted: dict[str, list[dict[str, Any]]] = {}
-    for outline in results.about.get("experiments", ()):
-        for stream in outline["streams"]:
-            quoted.setdefault(stream, []).extend(outline.get("quoted", ()))
-    return [replace(each, quoted=quoted.get(each.stream, [])) for each in sections]
+def _check_labels(sections: list[Section]) -> None:
+    for section in sections:
+        for first, second in combinations([group.runs[0] for group in section.groups], 2):
+            if first.label == second.label and not any(code_differences([first, second])):
+                raise InputError(
+                    f"On {section.stream}, runs with different settings are all called "
+                    f"{first.label}. Give the method, or its stream, a label in each experiment."
+                )
 
 
-def _with_published(sections: list[Section], results: Results) -> list[Section]:
-    figures: dict[str, dict[str, Any]] = {}
-    for outline in results.about.get("experiments", ()):
-        for stream in outline["streams"]:
-            figures.setdefault(stream, {}).update(outline.get("published", {}))
-    if not any(figures.values()):
-        raise InputError(
-            "These results have no published figures. --published needs the folder of one study "
-            "that lists them, such as `unfading study ten-part` writes."
-        )
-    return [replace(each, published=figures.get(each.stream, {})) for each in sections]
+def _check_columns(results: Results, columns: list[str]) -> None:
+    known = dict.fromkeys(key for run in results.runs for key in run.metrics | run.cost)
+    for key in columns:
+        if not any(has_key(run, key) for run in results.runs):
+            tasks = results.runs[0].tasks
+            raise unknown_name("column", key, [*known, *(f"after_{task}" for task in tasks)])
 
 
 def _side_by_side(sections: list[Section], columns: list[str], percent: bool) -> TextTable:
     groups = sorted((g for each in sections for g in each.groups), key=lambda g: g.upper_bound)
-    names = list(dict.fromkeys(group.name for group in groups))
     quoted = [row for section in sections for row in section.quoted]
-    names += dict.fromkeys(quoted_name(row) for row in quoted)
+    quotes = Quotes(quoted)
+    sources = {quotes.name(row): row["source"] for row in quoted}
+    names = [*dict.fromkeys(group.name for group in groups), *sources]
     rows, header, spans, bold = [[name] for name in names], ["method"], [], set()
     records: list[dict[str, object]] = [{"method": name} for name in names]
     for section in sections:
         first = len(header)
         for key in columns:
-            in_percent = percent and _is_a_ratio(section, key)
+            in_percent = percent and is_ratio(section.first_run, key)
             scale = 100 if in_percent else 1
-            ours = _own_cells(section, key, in_percent)
+            ours = _own_cells(section, key, in_percent, quotes)
             theirs = _published_cells(section, key, in_percent)
-            best = [group.name for group in _best(section, key)]
+            best = _best(ours, key, section.metric(key).direction, in_percent)
             bold |= {(names.index(name), len(header)) for name in best}
             parts = [(section.title_of(key), f"{section.stream} {key}", ours)]
             if theirs:
@@ -102,29 +108,33 @@ def _side_by_side(sections: list[Section], columns: list[str], percent: bool) ->
             for title, long_title, cells in parts:
                 header.append(title)
                 for name, row, record in zip(names, rows, records, strict=True):
-                    text, mean = cells.get(name, ("", None))
-                    row.append(text)
-                    record[long_title] = None if mean is None else scale * mean
+                    cell = cells.get(name, Cell())
+                    row.append(cell.text)
+                    record[long_title] = None if cell.mean is None else scale * cell.mean
         if len(sections) > 1:
             spans.append((section.stream, len(header) - first))
-    notes = quoted_notes(quoted)
+    for name, source in sources.items():  # CSV has no notes
+        records[names.index(name)]["quoted from"] = source
+    notes = list(dict.fromkeys([*quotes.notes, *(n for each in sections for n in _notes(each))]))
     return TextTable(header, rows, records, bold=frozenset(bold), spans=spans, notes=notes)
 
 
-def _is_a_ratio(section: Section, key: str) -> bool:
-    """Whether it may be shown as a percentage. A user's own metric has unknown units."""
-    for name in section.first_run.chosen_metrics:
-        if key in (name, f"next_{name}", f"mean_{name}"):
-            return is_built_in(name) and not built_in(name).has_units
-    return key not in COSTS
+def _notes(section: Section) -> list[str]:
+    if section.published and section.source:
+        return [f"The published figures are from {section.source}.", *limits(section)]
+    return limits(section)
 
 
-def _own_cells(section: Section, key: str, percent: bool) -> Cells:
-    cells = {group.name: (_cell(group, key, percent), group.mean(key)) for group in section.groups}
+def _own_cells(section: Section, key: str, percent: bool, quotes: Quotes) -> Cells:
+    contenders = section.contenders(key)
+    cells = {
+        group.name: Cell(own_text(group, key, percent), group.mean(key), group in contenders)
+        for group in section.groups
+    }
     for row in section.quoted:
-        if key in row["figures"]:
-            mean, deviation = row["figures"][key]
-            cells[quoted_name(row)] = figure(mean, deviation, percent=percent), mean
+        if pair := row["figures"].get(key):
+            text = their_text(key, pair, percent)
+            cells[quotes.name(row)] = Cell(text, pair[0], not row.get("upper_bound"))
     return cells
 
 
@@ -132,21 +142,14 @@ def _published_cells(section: Section, key: str, percent: bool) -> Cells:
     cells: Cells = {}
     for group in section.groups:
         if pair := section.published.get(group.label, {}).get(key):
-            cells[group.name] = figure(pair[0], pair[1], percent=percent), pair[0]
+            cells[group.name] = Cell(their_text(key, pair, percent), pair[0])
     return cells
 
 
-def _cell(group: MethodRuns, key: str, percent: bool) -> str:
-    mean = group.mean(key)
-    if key in COSTS and mean is not None:
-        return size(mean) if key == "state_bytes" else f"{mean:,.{int(key == 'train_seconds')}f}"
-    text = spread(group.values(key), percent=percent)
-    return text if group.ok == group.runs else f"{text} ({len(group.ok)} of {len(group.runs)} runs)"
-
-
-def _best(section: Section, key: str) -> list[MethodRuns]:
-    contenders = section.contenders(key)
-    if len(contenders) < 2 or section.metric(key).direction == UNKNOWN:
+def _best(cells: Cells, key: str, direction: int, percent: bool) -> list[str]:
+    """Means that print alike are equally good, since no reader could tell them apart."""
+    means = {name: c.mean for name, c in cells.items() if c.competes and c.mean is not None}
+    if len(means) < 2 or direction == UNKNOWN:
         return []
-    best = section.best(key, contenders).mean(key)
-    return [group for group in contenders if group.mean(key) == best]
+    best = mean_text(key, max(means.values(), key=lambda mean: direction * mean), percent)
+    return [name for name, mean in means.items() if mean_text(key, mean, percent) == best]

@@ -1,10 +1,12 @@
 """Our figures beside the published ones that a study carries."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from unfading.metrics.run_metrics import COSTS
 from unfading.report.analysis import MethodRuns, Section
-from unfading.report.findings import figure, spread
+from unfading.report.findings import figure, limits, mean_text, spread
 from unfading.report.tables import TextTable
 
 LEAST_TOLERANCE = 0.015
@@ -33,7 +35,25 @@ def pairs_of(section: Section, group: MethodRuns) -> dict[str, Pair]:
     return {metric: Pair(group, metric, *each) for metric, each in figures.items()}
 
 
-def published_table(section: Section, percent: bool = False) -> TextTable:
+def is_judged(section: Section) -> bool:
+    """Runs that depart from the published protocol neither agree nor disagree with it."""
+    return not (section.rows_per_class or section.departure)
+
+
+def own_text(group: MethodRuns, key: str, percent: bool = False) -> str:
+    mean = group.mean(key)
+    if key in COSTS and mean is not None:
+        return mean_text(key, mean)
+    text = spread(group.values(key), percent=percent)
+    return text if group.ok == group.runs else f"{text} ({len(group.ok)} of {len(group.runs)} runs)"
+
+
+def their_text(key: str, pair: Sequence[Any], percent: bool = False) -> str:
+    """A paper's mean, with its deviation if it gives one."""
+    return mean_text(key, pair[0]) if key in COSTS else figure(pair[0], pair[1], percent=percent)
+
+
+def published_table(section: Section) -> TextTable:
     """The methods stand in the study's order."""
     figures = [*section.published.values(), *(row["figures"] for row in section.quoted)]
     metrics = dict.fromkeys(metric for each in figures for metric in each)
@@ -44,43 +64,62 @@ def published_table(section: Section, percent: bool = False) -> TextTable:
         record: dict[str, Any] = {"method": group.label}
         for metric in metrics:
             pair = pairs.get(metric)
-            theirs = figure(pair.mean, pair.deviation, percent=percent) if pair else ""
-            cells += [spread(group.values(metric), percent=percent), theirs]
+            theirs = their_text(metric, (pair.mean, pair.deviation)) if pair else ""
+            cells += [own_text(group, metric), theirs]
             record[metric] = group.mean(metric)
             if pair:
-                found = {"published": pair.mean, "published_sd": pair.deviation}
-                record |= {f"{metric}_{k}": v for k, v in (found | {"agrees": pair.agrees}).items()}
-        missed = [section.title_of(pair.metric) for pair in pairs.values() if not pair.agrees]
-        verdict = "yes" if pairs else ""
-        if missed:
-            verdict = f"no ({', '.join(missed)})" if len(pairs) > 1 else "no"
-        rows.append([group.name, *cells, verdict])
+                record[f"{metric}_published"] = pair.mean
+                record[f"{metric}_published_sd"] = pair.deviation
+                record[f"{metric}_agrees"] = pair.agrees if is_judged(section) else None
+        rows.append([group.name, *cells, _agreement(section, list(pairs.values()))])
         records.append(record)
+    quotes = Quotes(section.quoted)
     for row in section.quoted:
-        cells, record = [], {"method": quoted_name(row)}
+        cells, record = [], {"method": quotes.name(row), "source": row["source"]}
         for metric in metrics:
-            mean, deviation = row["figures"].get(metric, (None, None))
-            cells += ["", "" if mean is None else figure(mean, deviation, percent=percent)]
-            record[f"{metric}_published"] = mean
-        rows.append([quoted_name(row), *cells, ""])
+            given = row["figures"].get(metric)
+            cells += ["", their_text(metric, given) if given else ""]
+            record[f"{metric}_published"] = given[0] if given else None
+        rows.append([quotes.name(row), *cells, ""])
         records.append(record)
     header = ["method", *(cell for title in titles for cell in (title, "published")), "agrees"]
-    return TextTable(header, rows, records)
+    return TextTable(header, rows, records, notes=[*quotes.notes, *limits(section)])
 
 
-def quoted_name(row: dict[str, Any]) -> str:
-    return f"{row['label']} ‡"
+def _agreement(section: Section, pairs: list[Pair]) -> str:
+    if not pairs:
+        return ""
+    if not is_judged(section):
+        return "n/a"
+    missed = [section.title_of(pair.metric) for pair in pairs if not pair.agrees]
+    if not missed:
+        return "yes"
+    return f"no ({', '.join(missed)})" if len(pairs) > 1 else "no"
 
 
-def quoted_notes(rows: list[dict[str, Any]]) -> list[str]:
-    sources = dict.fromkeys(row["source"] for row in rows)
-    return [f"‡ Not run here, but quoted from {'; '.join(sources)}."] if rows else []
+class Quotes:
+    """Marks the quoted rows of one table. With several sources, each mark has its number."""
+
+    def __init__(self, rows: Sequence[dict[str, Any]]) -> None:
+        sources = list(dict.fromkeys(row["source"] for row in rows))
+        self.marks = {
+            source: f"‡{number}" if len(sources) > 1 else "‡"
+            for number, source in enumerate(sources, start=1)
+        }
+
+    def name(self, row: dict[str, Any]) -> str:
+        bound = " †" if row.get("upper_bound") else ""
+        return f"{row['label']}{bound} {self.marks[row['source']]}"
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"{mark} Not run here, but quoted from {its}." for its, mark in self.marks.items()]
 
 
 def published_note(section: Section) -> str:
     pairs = [pair for group in section.groups for pair in pairs_of(section, group).values()]
     sentences = []
-    if pairs:
+    if pairs and is_judged(section):
         sentences.append(
             f"{sum(pair.agrees for pair in pairs)} of {len(pairs)} means agree with the published "
             "ones: they are within two published standard deviations (ours, where none is given), "
@@ -88,4 +127,4 @@ def published_note(section: Section) -> str:
         )
     if section.source:
         sentences.append(f"Source: {section.source}.")
-    return " ".join([*sentences, *quoted_notes(section.quoted)])
+    return " ".join([*sentences, *Quotes(section.quoted).notes])

@@ -2,17 +2,21 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from unfading.errors import InputError
-from unfading.result import Result, Results, check_format
+from unfading.result import Result, Results, check_format, references_of
 from unfading.runtime.files import not_ours, user_path, writable_folder, write_text
 from unfading.state.hashing import fingerprint
+from unfading.state.migrations.results import with_one_code_a_method
+from unfading.store.merging import merge_results, still_current
 
 RESULTS = "results.json"
+EARLIER_REFERENCES = "earlier_references"
+Source = Results | Result | str | Path | Iterable[Results | Result | str | Path]
 
 
 class RunStore:
@@ -58,74 +62,55 @@ def save_results(results: Results | Sequence[Result], folder: str | Path) -> Pat
 
 
 def load_results(path: str | Path, every_run: bool = False) -> Results:
-    """From a results folder or a JSON file. `every_run` takes all that the folder has stored."""
+    """From a results folder or a JSON file. `every_run` adds the runs of earlier commands."""
     path = user_path(path)
     if not path.is_dir():
         return _read(path)
-    if (path / RESULTS).is_file() and not every_run:
-        return _read(path / RESULTS)
-    methods: dict[tuple[str, str], dict[int, Result]] = {}
-    for file in sorted((path / "runs").glob("[!.]*.json"), key=lambda f: f.stat().st_mtime_ns):
-        for run in _read(file).runs:
-            seeds = methods.setdefault((run.stream_label, run.label), {})
-            if any(
-                _outdates(run, earlier)
-                for earlier in (*list(seeds.values())[:1], seeds.get(run.seed))
-            ):
-                seeds.clear()
-            seeds[run.seed] = run
-    if not methods:
+    last = _read(path / RESULTS) if (path / RESULTS).is_file() else Results([])
+    if last.runs and not every_run:
+        return last
+    files = sorted((path / "runs").glob("[!.]*.json"), key=lambda file: file.stat().st_mtime_ns)
+    stored = [run for file in files for run in _read(file).runs]
+    reported = {run.provenance.get("key") for run in last.runs}
+    earlier = [r for r in stored if r.provenance.get("key") not in reported and not _is_trial(r)]
+    if not (earlier or last.runs):
+        if stored:
+            raise InputError(f"{path} holds only trials of tuning. Let its study run to the end.")
         raise InputError(
             f"{path} holds no results. From Python, unfading.save_results stores them."
         )
-    return Results([run for seeds in methods.values() for run in seeds.values()])
+    references = [*last.about.get(EARLIER_REFERENCES, ()), *references_of(last)]
+    runs = [*still_current(earlier, last.runs), *last.runs]
+    return Results(runs, {"references": references} if references else {})
 
 
-def _outdates(run: Result, earlier: Result | None) -> bool:
-    """Runs from before a change of code or data must not be averaged with those after it."""
-    keys = (
-        ("code", "origin", "data") if earlier and earlier.seed == run.seed else ("code", "origin")
-    )
-    return bool(earlier and any(run.provenance.get(k) != earlier.provenance.get(k) for k in keys))
+def _is_trial(run: Result) -> bool:
+    """Releases before 0.4.0 did not mark them."""
+    return bool(run.provenance.get("is_trial", run.stream_settings.get("split") == "validation"))
 
 
-def merge_results(parts: Sequence[Results]) -> Results:
-    """A run that is in several parts counts once."""
-    if len(parts) == 1:
-        return parts[0]
-    runs: dict[object, Result] = {}
-    for run in _with_data_sets_apart([run for part in parts for run in part.runs]):
-        first = runs.setdefault((run.stream_label, run.label, run.seed), run)
-        if (first.matrix, first.metrics) != (run.matrix, run.metrics):
-            raise InputError(f"Two different runs are both called {run.label}, seed {run.seed}.")
-    commands = dict.fromkeys(part.about["command"] for part in parts if "command" in part.about)
-    return Results(list(runs.values()), {"command": "\n".join(commands)} if commands else {})
+def as_results(source: Source) -> Results:
+    """Whatever a user has at hand: results, their folder, or a list of either."""
+    parts = [source] if isinstance(source, Results | Result | str | Path) else source
+    given = list(parts) if isinstance(parts, Iterable) else [parts]
+    for part in given:
+        if not isinstance(part, Results | Result | str | Path):
+            raise InputError(f"Give results or the folders that hold them, not {part!r:.60}.")
+    wholes = [load_results(p) if isinstance(p, str | Path) else p for p in given]
+    runs = [part for part in wholes if isinstance(part, Result)]
+    results = [part for part in wholes if isinstance(part, Results)]
+    return merge_results([*results, Results(runs)] if runs or not results else results)
 
 
-def _with_data_sets_apart(runs: list[Result]) -> list[Result]:
-    """Different data under one name, as north/sales.csv and south/sales.csv have, is numbered."""
-    origins: dict[str, list[str]] = {}
-    data_by_seed: dict[tuple[str, object, int], object] = {}
-    for run in runs:
-        origin = run.provenance.get("origin")
-        if origin and origin not in origins.setdefault(run.stream_label, []):
-            origins[run.stream_label].append(origin)
-        data = run.provenance.get("data")
-        if (
-            data
-            and data_by_seed.setdefault((run.stream_label, origin, run.stream_seed), data) != data
-        ):
-            raise InputError(
-                f"Runs on different data are all called {run.stream_label}, so they cannot be "
-                "compared. Give the streams labels in a study, or show each folder by itself."
-            )
-    apart = []
-    for run in runs:
-        known, origin = origins.get(run.stream_label, []), run.provenance.get("origin")
-        if len(known) > 1 and origin:
-            run = replace(run, stream_label=f"{run.stream_label} ({known.index(origin) + 1})")
-        apart.append(run)
-    return apart
+def with_earlier_references(results: Results, folder: Path) -> Results:
+    """The figures that other studies quoted in this folder stay, as their runs do."""
+    try:
+        last = _read(folder / RESULTS)
+    except InputError:
+        return results
+    earlier = [*last.about.get(EARLIER_REFERENCES, ()), *references_of(last)]
+    kept = [each for each in earlier if each["study"] != results.about.get("title", "")]
+    return replace(results, about=results.about | {EARLIER_REFERENCES: kept}) if kept else results
 
 
 def _read(path: Path) -> Results:
@@ -141,7 +126,7 @@ def _read(path: Path) -> Results:
     if "runs" not in stored and "metrics" in stored:
         return Results([scores_as_run(stored, path.stem)])
     try:
-        runs = [Result.from_dict(run) for run in stored["runs"]]
+        runs = [Result.from_dict(run) for run in with_one_code_a_method(stored)]
     except (KeyError, TypeError):
         runs = []
     if not runs:

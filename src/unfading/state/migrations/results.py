@@ -25,6 +25,16 @@ def kind_of_result(score: str) -> str:
     return "numbers" if score == "r2" else "labels"
 
 
+def with_one_code_a_method(results: Stored) -> list[Stored]:
+    """Before 0.4.0, a learner's fingerprint could differ between the seeds of one command."""
+    first: dict[object, str] = {}
+    for run in results["runs"] if "experiments" in results else ():
+        known = run.get("provenance", {})
+        if "code" in known and "results_version" not in known:
+            known["code"] = first.setdefault((run["stream_label"], run["label"]), known["code"])
+    return list(results["runs"])
+
+
 STATE_UPGRADES: dict[str, list[Upgrade]] = {
     "Evaluator": [_evaluator_2, _evaluator_3, _evaluator_4],
     "LabelScoreboard": [_label_scoreboard_2],
