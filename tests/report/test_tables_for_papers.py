@@ -15,7 +15,7 @@ streams = [{ name = "ten-part", set = { tasks = 2 } }]
 recipe = { steps = 3 }
 methods = [
     { name = "naive", published = { la = [0.0, 100.0] } },
-    { name = "replay:steps=5", published = { acc = [9.0, 0.5], la = 7.0 } },
+    { name = "replay:steps=5", published = { acc = [0.99, 0.005], la = -70.0 } },
 ]
 """
 
@@ -36,13 +36,13 @@ def test_a_study_shows_published_figures_and_takes_another_method(cli):
     shown = cli("study s.toml -m si -m ridge:features=50 --jobs 1 --out out")
     lines = {line.split()[0]: line.strip() for line in shown.out.splitlines()[3:7]}
     assert list(lines) == ["naive", "replay:steps=5", "si", "ridge:features=50"]
-    assert "9.000 ± 0.500" in shown.out and "no (ACC, LA)" in shown.out and " yes" in shown.out
+    assert "0.990 ± 0.005" in shown.out and "no (ACC, LA)" in shown.out and " yes" in shown.out
     assert "1 of 3 means agree" in shown.out and "Source: A paper." in shown.out
     steps = {run.label: run.cost["steps"] for run in unfading.load_results("out").runs}
     assert list(steps.values()) == [6, 10, 6, 0]
     assert cli("report out").out == shown.out
     paper = cli("table out --published --percent --format markdown").out.splitlines()
-    assert paper[0] == "| method | ACC | published |" and paper[3].endswith("| 900.00 ± 50.00 |")
+    assert paper[0] == "| method | ACC | published |" and paper[3].endswith("| 99.00 ± 0.50 |")
     assert "Stored already: 4" in cli("study s.toml --check --out out").out
     assert "no (ACC, LA)" in Path("out/report.html").read_text(encoding="utf-8")
 
@@ -50,7 +50,7 @@ def test_a_study_shows_published_figures_and_takes_another_method(cli):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("la = 7.0", "ac = 7.0", "Did you mean 'acc'"),
+        ("la = -70.0", "ac = -70.0", "Did you mean 'acc'"),
         ("set = { tasks = 2 }", "sweep = { tasks = [2, 3] }", "one stream"),
     ],
 )

@@ -30,7 +30,7 @@ seeds = "0-1"
 streams = [{ name = "own.py::line", set = { slope = 3 } }]
 methods = [{ name = "replay:steps=30", tune = { lr = [1e-6, 0.01] } }]
 metrics = { error = "own.py::error" }
-tuning = { trials = 2, seeds = [100], metric = "error", minimize = true }
+tuning = { trials = 2, seeds = [100], metric = "error:low" }
 """
 
 

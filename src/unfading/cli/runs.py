@@ -12,6 +12,7 @@ from typer import Argument, Option
 from unfading.cli import options as flags
 from unfading.cli.options import with_flags
 from unfading.cli.reports import write_report_into
+from unfading.cli.users_code import printing_to_stderr
 from unfading.settings.run_options import RUN, STUDY, RunOptions
 
 if TYPE_CHECKING:
@@ -71,8 +72,9 @@ def run(
     _finish(results, folder, as_json, no_report, with_comparisons=False)
 
 
-@with_flags(run_options=STUDY)
+@with_flags("data", run_options=STUDY)
 def study(
+    settings: dict[str, Any],
     options: dict[str, Any],
     file: Annotated[
         str, Argument(metavar="STUDY", help="A name from `unfading list`, or a .toml file.")
@@ -89,9 +91,13 @@ def study(
     check: Annotated[
         bool, Option("--check", help="Check the study and its data, and run nothing.")
     ] = False,
-    data: Annotated[
-        str | None,
-        Option(metavar="PATH", help="The folder or file that holds its benchmarks' data."),
+    only: Annotated[
+        list[str] | None,
+        Option(
+            metavar="METHOD",
+            help="Run only these of its methods, and those of -m. The others' published figures "
+            "are quoted.",
+        ),
     ] = None,
     rank: flags.Rank = None,
     metric: flags.Metric = None,
@@ -101,35 +107,46 @@ def study(
     from unfading.data.text import file_name
     from unfading.metrics.chosen import named_metrics
     from unfading.settings.base import parse_seeds
+    from unfading.study.amending import amended, on_other_streams, with_only
     from unfading.study.config import read_study
     from unfading.study.jobs import MethodChoice, forget_streams
 
     forget_streams()
     added = [MethodChoice.of(text) for text in method or ()]
     listed = None if seeds is None else parse_seeds(seeds)
-    planned = read_study(file, data).amended(added, listed, rank)
+    planned = read_study(file, settings.pop("data", None))
+    if only:
+        planned = with_only(planned, only, added)
+    planned = on_other_streams(amended(planned, added, listed, rank), settings)
     options |= planned.options
     if metric:  # they come before the file's own
         given = named_metrics(metric)
         options["metrics"] = given | options["metrics"] | given
     folder = Path(out) if out else Path("results", "study-" + file_name(Path(file).stem))
     if check:
-        _check(planned, folder, RunOptions(**options), as_json)
+        _check(planned, folder, RunOptions(**options), as_json, not (as_json or no_report))
         return
     results = _conduct(planned, folder, RunOptions(**options), not (as_json or no_report))
     _finish(results, folder, as_json, no_report, with_comparisons=True)
 
 
-def _check(planned: "Study", folder: Path, options: RunOptions, as_json: bool) -> None:
+def _check(
+    planned: "Study", folder: Path, options: RunOptions, as_json: bool, reports: bool
+) -> None:
     from dataclasses import replace
 
     from unfading.data.text import count
-    from unfading.study.run import check_study
+    from unfading.report.folder import check_report_folder
+    from unfading.study.checks import check_study
     from unfading.study.runner import Runner
 
+    if reports:
+        check_report_folder(folder)
     # The machine that checks a study need not have its devices.
-    plans, searches = check_study(planned, Runner(folder, replace(options, cluster="elsewhere")))
-    trials = len(searches) * planned.trials * len(planned.tuning_seeds)
+    runner = Runner(folder, replace(options, cluster="elsewhere"))
+    with printing_to_stderr():
+        _, plans, searches = check_study(planned, runner)
+        trials = sum(each.trial_count(runner) for each in searches) * len(planned.tuning_seeds)
     keys = {job.key for plan in plans for job in plan}
     if as_json:
         print(json.dumps({"runs": len(keys), "tuning_runs": trials}))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from unfading.data.limits import check_limit
 from unfading.errors import InputError, unknown_name
@@ -19,9 +19,9 @@ from unfading.settings.base import Settings, checked_seed, parse_seeds, spell
 from unfading.settings.run_options import STUDY_FILE, RunOptions
 from unfading.streams.registry import BENCHMARKS, PATH_SETTINGS, is_named
 from unfading.study.jobs import MethodChoice, StreamChoice, overridden
+from unfading.study.references import Figures, Published, as_pairs, quoted_row
 
 Seeds = str | int | list[int]
-Published = dict[str, list[float | None]]  # for each metric, a mean and a spread
 SHIPPED = Path(__file__).parents[1] / "studies"
 
 
@@ -51,18 +51,10 @@ class _Entry(Settings):
     sweep: dict[str, list[Any]] = Field(default_factory=dict)
 
 
-class _Quoted(Settings):
-    """A row of figures from another paper, for a method that is not run."""
-
-    label: str
-    source: str
-    figures: dict[str, float | tuple[float, NonNegativeFloat]]
-
-
 class _MethodEntry(_Entry):
     inherit: str = ""  # the label or name of a tuned method, whose chosen settings it takes
     tune: dict[str, dict[str, Any] | list[Any]] = Field(default_factory=dict)
-    published: dict[str, float | tuple[float, NonNegativeFloat]] = Field(default_factory=dict)
+    published: Figures = Field(default_factory=dict)
 
 
 class _Experiment(Settings):
@@ -81,7 +73,6 @@ class _Tuning(Settings):
     trials: PositiveInt = 20
     seeds: Seeds = "100-102"
     metric: str | None = None
-    minimize: bool | None = None
 
 
 class _File(_Experiment):
@@ -107,6 +98,7 @@ class Experiment:
     rank: str | None = None
     inherits: dict[MethodChoice, MethodChoice] = field(default_factory=dict)  # from tuned methods
     quoted: list[dict[str, Any]] = field(default_factory=list)
+    departure: dict[str, Any] = field(default_factory=dict)  # what a command set in its streams
 
 
 @dataclass(frozen=True)
@@ -116,24 +108,8 @@ class Study:
     trials: int = 20
     tuning_seeds: tuple[int, ...] = ()
     tuning_metric: str | None = None
-    minimize: bool | None = None
     text: str = ""
     options: dict[str, Any] = field(default_factory=dict)  # the RunOptions that its file sets
-
-    def amended(
-        self, methods: list[MethodChoice], seeds: list[int] | None, rank: str | None
-    ) -> "Study":
-        """With more methods in every experiment, and other seeds or another rank."""
-        parts = [
-            replace(
-                each,
-                methods=each.methods + [_with_recipe(method, each.recipe) for method in methods],
-                seeds=seeds or each.seeds,
-                rank=rank or each.rank,
-            )
-            for each in self.experiments
-        ]
-        return replace(self, experiments=parts)
 
 
 def shipped_studies() -> dict[str, Path]:
@@ -168,6 +144,8 @@ def read_study(path: str | Path, data: str | Path | None = None) -> Study:
     metrics = named_metrics(options.get("metrics"))
     options["metrics"] = {name: _code_beside(code, path.parent) for name, code in metrics.items()}
     top = _File.checked(keys, path.name)
+    if "minimize" in top.tuning:
+        raise InputError('[tuning] has no minimize. Write metric = "NAME:low" or "NAME:high".')
     tuning = _Tuning.checked(top.tuning, "[tuning]")
     parts = [_Experiment.checked(each, "an experiment") for each in top.experiments]
     experiments = [_experiment(part, top, path.parent, data) for part in parts or [_Experiment()]]
@@ -181,7 +159,6 @@ def read_study(path: str | Path, data: str | Path | None = None) -> Study:
         tuning.trials,
         tuple(read_seeds(tuning.seeds)),
         tuning.metric,
-        tuning.minimize,
         text,
         options,
     )
@@ -261,7 +238,7 @@ def _method_choices(
         if both := settings.keys() & entry.tune.keys():
             raise InputError(f"{entry.name}: '{both.pop()}' is both given and tuned.")
         located = {key: _code_beside(value, folder) for key, value in settings.items()}
-        yield _with_recipe(MethodChoice(source, located, title), recipe)
+        yield with_recipe(MethodChoice(source, located, title), recipe)
 
 
 def _tuned_method(name: str, tuned: dict[str, list[MethodChoice]]) -> MethodChoice:
@@ -275,17 +252,13 @@ def _tuned_method(name: str, tuned: dict[str, list[MethodChoice]]) -> MethodChoi
 
 
 def _quoted(given: dict[str, Any], streams: list[StreamChoice]) -> dict[str, Any]:
-    row = _Quoted.checked(given, "a quoted row")
+    row = quoted_row(given)
     if len(streams) > 1:
-        raise InputError(f"{row.label}: a quoted row is for an experiment with one stream.")
-    return {"label": row.label, "source": row.source, "figures": _as_pairs(row.figures)}
+        raise InputError(f"{row['label']}: a quoted row is for an experiment with one stream.")
+    return row
 
 
-def _as_pairs(figures: dict[str, Any]) -> Published:
-    return {key: list(v) if isinstance(v, tuple) else [v, None] for key, v in figures.items()}
-
-
-def _with_recipe(method: MethodChoice, recipe: dict[str, Any]) -> MethodChoice:
+def with_recipe(method: MethodChoice, recipe: dict[str, Any]) -> MethodChoice:
     """The method's own settings win, and it keeps the name that they give it."""
     if not recipe or not isinstance((learner := method.build()).settings, Recipe):
         return method
@@ -299,7 +272,7 @@ def _published(method: _MethodEntry, streams: int) -> Published:
             f"{method.name}: a published figure is for one stream and one setting. Give it an "
             "experiment with one stream, and no sweep or tuning."
         )
-    return _as_pairs(method.published)
+    return as_pairs(method.published)
 
 
 def _entry(given: str | dict[str, Any], kind: type[Any], what: str) -> Any:

@@ -136,6 +136,10 @@ class MethodChoice:
         learner: Learner = copy.deepcopy(self.source)
         return learner
 
+    def inheriting(self, tuned: dict[str, Any]) -> "MethodChoice":
+        """Its own settings win over those that another method was tuned to."""
+        return replace(self, settings=overridden(tuned, self.settings))
+
     def label(self, by_settings: str) -> str:
         """A pipeline's settings are objects, which say less than its name in the user's file."""
         if self.title:

@@ -2,22 +2,20 @@
 
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from unfading.errors import InputError, unknown_name
+from unfading.errors import InputError
 from unfading.metrics.chosen import Metrics
-from unfading.metrics.kinds import KINDS
-from unfading.metrics.ranking import check_rank, ranking_metric
-from unfading.metrics.run_metrics import chosen_summaries
 from unfading.result import Results
+from unfading.runtime.files import user_path
+from unfading.settings.base import spell
 from unfading.settings.run_options import RunOptions
-from unfading.store.results import save_results
+from unfading.store.results import save_results, with_earlier_references
+from unfading.study.checks import check_study, jobs_of
 from unfading.study.config import Experiment, Study, read_seeds, read_study
 from unfading.study.jobs import Job, MethodChoice, StreamChoice, forget_streams
 from unfading.study.runner import Runner
-from unfading.study.tuning import Search
 
 
 def run_study(
@@ -78,45 +76,17 @@ def run(
         return conduct(Study([experiment]), runner)
 
 
-def check_study(study: Study, runner: Runner) -> tuple[list[list[Job]], list[Search]]:
-    """Each experiment's runs with untuned settings, and the searches to make."""
-    plans = [_jobs(experiment, runner, {}) for experiment in study.experiments]
-    searches = [
-        Search(study, stream, method, space, experiment.rank)
-        for experiment in study.experiments
-        for stream in experiment.streams
-        for method, space in experiment.spaces.items()
-    ]
-    for search in searches:
-        search.check(runner)
-    for experiment, plan in zip(study.experiments, plans, strict=True):
-        _check_names(experiment, plan)
-        header = plan[0].header
-        known = ["acc", *KINDS[header.kind].columns, *chosen_summaries(header)]
-        if experiment.rank:
-            check_rank(experiment.rank, known)
-            ranking_metric(header, experiment.rank)
-        for figures in experiment.published.values():
-            for metric in figures:
-                if metric not in known:
-                    raise unknown_name("published metric", metric, known)
-        if experiment.spaces and (shared := set(experiment.seeds) & set(study.tuning_seeds)):
-            raise InputError(f"Seed {min(shared)} is both tuned on and reported. Keep them apart.")
-    return plans, searches
-
-
 def conduct(study: Study, runner: Runner, command: str = "") -> Results:
-    study = replace(study, experiments=[_with_one_split(each) for each in study.experiments])
-    plans, searches = check_study(study, runner)
+    study, plans, searches = check_study(study, runner)
     outcomes = {(search.stream, search.method): search.run(runner) for search in searches}
     tuned = {pair: method for pair, (method, _) in outcomes.items()}
     for experiment in study.experiments:
         for stream in experiment.streams:
             for ablation, original in experiment.inherits.items():
                 chosen = outcomes[stream, original][1]["chosen"]
-                tuned[stream, ablation] = replace(ablation, settings=chosen | ablation.settings)
+                tuned[stream, ablation] = ablation.inheriting(chosen)
     plans = [
-        _jobs(experiment, runner, tuned) if experiment.spaces else plan
+        jobs_of(experiment, runner, tuned) if experiment.spaces else plan
         for experiment, plan in zip(study.experiments, plans, strict=True)
     ]
     jobs = {(job.key, job.header.stream_label, job.header.label): job for p in plans for job in p}
@@ -131,55 +101,8 @@ def conduct(study: Study, runner: Runner, command: str = "") -> Results:
     }
     results = Results(runs, {key: value for key, value in about.items() if value})
     if runner.out:
-        save_results(results, runner.out)
+        save_results(with_earlier_references(results, user_path(runner.out)), runner.out)
     return results
-
-
-def _with_one_split(experiment: Experiment) -> Experiment:
-    """If each seed drew its own test rows, one seed's tuning rows would be another's test rows."""
-
-    def pinned(choice: StreamChoice) -> StreamChoice:
-        drawn = choice.build(experiment.seeds[0]).settings
-        is_drawn = drawn.get("holdout") == "random" and not drawn.get("test")
-        if not is_drawn or "seed" in choice.settings or drawn.get("split_seed") is not None:
-            return choice
-        if "::" in str(choice.source):
-            raise InputError(
-                f"{choice.source} draws its test rows by the seed, so tuning would train on other "
-                "seeds' test rows. Build its stream with a fixed split_seed."
-            )
-        return replace(choice, settings={"split_seed": experiment.seeds[0]} | choice.settings)
-
-    streams = map(pinned, experiment.streams) if experiment.spaces else experiment.streams
-    return replace(experiment, streams=list(streams))
-
-
-def _jobs(
-    experiment: Experiment, runner: Runner, tuned: dict[tuple[StreamChoice, MethodChoice], Any]
-) -> list[Job]:
-    return [
-        runner.maker.make(stream, tuned.get((stream, method), method), seed)
-        for stream in experiment.streams
-        for seed in experiment.seeds
-        for method in experiment.methods
-    ]
-
-
-def _check_names(experiment: Experiment, jobs: list[Job]) -> None:
-    """Tables tell runs apart by their labels, so two different runs must not share them."""
-    keys: dict[tuple[str, str, int], str] = {}
-    for job in jobs:
-        header = job.header
-        if job.method not in experiment.spaces and job.method not in experiment.inherits:
-            name = header.stream_label, header.label, header.seed
-            if keys.setdefault(name, job.key) != job.key:
-                raise InputError(
-                    f"Two different runs are both called {header.label} on {header.stream_label}. "
-                    "Give one of them another name or label."
-                )
-    names = dict.fromkeys(name for job in jobs for name in (job.header.label, job.header.method))
-    if experiment.baseline and experiment.baseline not in names:
-        raise unknown_name("baseline", experiment.baseline, names)
 
 
 def _outline(experiment: Experiment, jobs: list[Job]) -> dict[str, Any]:
@@ -188,6 +111,7 @@ def _outline(experiment: Experiment, jobs: list[Job]) -> dict[str, Any]:
         "published": {j.header.label: figures[j.method] for j in jobs if j.method in figures},
         "source": experiment.source,
         "quoted": experiment.quoted,
+        "departure": spell(experiment.departure),
         "rank": experiment.rank,
         "title": experiment.title,
         "baseline": experiment.baseline,
