@@ -162,6 +162,8 @@ def overridden(recipe: dict[str, Any], by: dict[str, Any]) -> dict[str, Any]:
 
 
 def _has_setting(method: str, name: str) -> bool:
+    if len(parts := method_parts(method)) > 1:
+        return any(_has_setting(part, name) for part in parts)
     found = method_class(method)
     if name in getattr(getattr(found, "Settings", None), "model_fields", ()):
         return True
