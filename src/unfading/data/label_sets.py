@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -45,16 +45,51 @@ def label_sets(cells: Iterable[Any], what: str) -> list[Names]:
     return sets
 
 
-def with_whole_numbers(groups: Sequence[Sequence[Names]]) -> list[list[Names]]:
-    """pandas saves 3 as 3.0. Beside names that are no numbers, such codes stay as written."""
-    names = {name for sets in groups for labels in sets for name in labels}
-    whole = {name: _BOOLEANS.get(name.lower(), re.sub(WHOLE_NUMBER, r"\1", name)) for name in names}
-    is_boolean = {name.lower() for name in names} <= _BOOLEANS.keys()
-    if is_boolean:  # which keeps its words, in the first of their spellings
-        whole = {name: min(n for n in names if n.lower() == name.lower()) for name in names}
-    elif not all(re.fullmatch(NUMBER, name) for name in whole.values()):
-        return [list(sets) for sets in groups]
-    return [[tuple(sorted({whole[n] for n in labels})) for labels in sets] for sets in groups]
+def with_whole_numbers(
+    columns: Sequence[Sequence[Names]],
+    known: Collection[str] = (),
+    files: Sequence[object] | None = None,
+) -> list[list[Names]]:
+    """Columns of labels, spelled alike: pandas saves 3 as 3.0, and True may stand for 1.
+
+    `known` are a hierarchy's classes. `files` says which columns come from one file.
+    """
+    names_in = [{name for labels in sets for name in labels} for sets in columns]
+    names = set[str]().union(*names_in)
+    if {name.lower() for name in names} <= _BOOLEANS.keys():  # the first spelling of each word
+        spelled = {name: min(n for n in names if n.lower() == name.lower()) for name in names}
+    elif all(re.fullmatch(NUMBER, name) or name.lower() in _BOOLEANS for name in names):
+        codes = exact_codes(names_in, known, files)
+        spelled = {n: n if n in codes else _BOOLEANS.get(n.lower(), whole(n)) for n in names}
+    else:
+        return [list(sets) for sets in columns]
+    return [[tuple(sorted({spelled[n] for n in labels})) for labels in sets] for sets in columns]
+
+
+def exact_codes(
+    columns: Sequence[set[str]], known: Collection[str] = (), files: Sequence[object] | None = None
+) -> set[str]:
+    """The labels such as 250.0 that are not to be read as 250.
+
+    Those are the `known` ones, and all of them if one file has a number in two spellings. A column
+    in which every label ends in .0 shows only that it was saved as floats.
+    """
+    codes = {name for names in columns for name in names if whole(name) != name}
+    in_file: dict[object, set[str]] = {}
+    for file, names in zip(range(len(columns)) if files is None else files, columns, strict=True):
+        if _has_two_spellings(names) or not names <= codes:
+            in_file.setdefault(file, set()).update(names)
+    if any(map(_has_two_spellings, in_file.values())):
+        return codes
+    return codes & set(known)
+
+
+def whole(name: str) -> str:
+    return re.sub(WHOLE_NUMBER, r"\1", name)
+
+
+def _has_two_spellings(names: set[str]) -> bool:
+    return len(set(map(whole, names))) < len(names)
 
 
 def check_not_scores(truth: Sequence[Names], predictions: Sequence[Names]) -> None:
