@@ -22,7 +22,7 @@ from unfading.settings.presets import HUGGING_FACE
 from unfading.settings.resolution import OnlyIf
 
 Share = Annotated[float, Field(ge=0, lt=1)]
-Milestones = tuple[PositiveInt, ...]  # the epochs, or steps, after which the rate falls tenfold
+Milestones = tuple[PositiveInt, ...]  # the epochs, or steps, after which the rate is cut
 FIRST_TASK_SETTINGS = ("epochs", "lr", "milestones", "weight_decay")
 
 
@@ -42,6 +42,7 @@ _WITH_MLP = OnlyIf(lambda recipe, spec: recipe.network in ("mlp", "mlp-bn"))
 _WITH_DENSE_LAYERS = OnlyIf(_has_dense_layers_of_ours)
 _WITH_COSINE_HEAD = OnlyIf(lambda recipe, spec: recipe.head == "cosine")
 _WITH_SGD = OnlyIf(lambda recipe, spec: recipe.optimizer == "sgd")
+_WITH_STEPS = OnlyIf(lambda recipe, spec: recipe.schedule == "step")
 _ON_IMAGES = OnlyIf(lambda recipe, spec: is_image(spec.input_shape))
 _NOT_ON_IMAGES = OnlyIf(
     lambda recipe, spec: spec.kind == "numbers" or not is_image(spec.input_shape)
@@ -90,6 +91,7 @@ class Recipe(Settings):
     first_task_weight_decay: NonNegativeFloat | None = None
     schedule: Literal["constant", "step", "cosine", "plateau", "restarts"] = "constant"
     milestones: Milestones | None = None  # under step, in place of 60% and 85% of a task
+    lr_cut: Annotated[float, Field(gt=0, le=1), _WITH_STEPS] = 0.1  # the factor at each milestone
     stop_lr: PositiveFloat | None = None  # under plateau, a task ends at a rate below this
     lr_warmup: Share = 0.0  # the share of a task's steps over which the rate rises from 0
     keep_epoch: Literal["last", "best"] = "last"

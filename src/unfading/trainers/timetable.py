@@ -36,7 +36,7 @@ class Timetable:
         self.recipe, self.plan, self.seed, self.task = recipe, plan, seed, task
         self.fresh, self.stored = len(plan.rows), len(plan.replayed or ())
         self.mixed_in = 0 if plan.draws else self.stored
-        factor = self.factor = recipe.first_task_factor if task == 0 else 1
+        factor = self.lengthening = recipe.first_task_factor if task == 0 else 1
         if recipe.epochs:
             self.sizes = batch_sizes(self.fresh + self.mixed_in * plan.repeats, recipe.batch_size)
             if needs_two_rows and self.sizes[1:][-1:] == [1]:  # for batch normalisation
@@ -85,17 +85,20 @@ class Timetable:
         factor: Array = np.ones(len(steps))
         if self.recipe.schedule == "cosine":
             factor = (1 + np.cos(np.pi * done)) / 2
-        elif self.recipe.milestones is not None:
-            passed = steps // (self.factor * (self.stride if self.recipe.epochs else 1))
-            factor = 0.1 ** (passed[:, None] >= np.array(self.recipe.milestones)).sum(axis=1)
         elif self.recipe.schedule == "step":
-            factor = 0.1 ** ((done >= 0.6).astype(int) + (done >= 0.85))
+            factor = self.recipe.lr_cut ** self._milestones_passed(steps)
         elif self.recipe.schedule == "restarts":
             factor *= _with_restarts(int(steps[0]) // self.stride)
         if self.recipe.lr_warmup:
             rising_steps = math.ceil(self.recipe.lr_warmup * self.steps)
             factor = factor * np.minimum((steps + 1) / rising_steps, 1)
         return self.recipe.lr * factor
+
+    def _milestones_passed(self, steps: Array) -> Array:
+        if self.recipe.milestones is None:
+            return np.searchsorted([0.6, 0.85], steps / self.steps, side="right")
+        unit = self.lengthening * (self.stride if self.recipe.epochs else 1)
+        return np.searchsorted(sorted(self.recipe.milestones), steps // unit, side="right")
 
 
 def _with_restarts(epoch: int) -> float:

@@ -20,6 +20,7 @@ LATER_SETTINGS: dict[str, Stored] = {
         "lora_rank": 8,
         "max_tokens": None,
         "milestones": None,
+        "lr_cut": 0.1,
         "first_task_epochs": None,
         "first_task_lr": None,
         "first_task_milestones": None,
