@@ -1,11 +1,13 @@
 """DER++ (Buzzega et al., 2020)."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from unfading.contract import Array, Lesson
+from unfading.contract import Array, Lesson, Spec
 from unfading.data.inputs import Inputs
 from unfading.learners.gradient.drawing import DrawingLearner, DrawSettings
 from unfading.learners.gradient.memory import widened
@@ -17,7 +19,8 @@ class DER(DrawingLearner):
 
     loss + alpha·(distance to the stored outputs)² + beta·(loss on the stored rows).
     With `reservoir`, as published, a row keeps the outputs of its own step, and each term has its
-    own draw. Otherwise rows are stored at the end of a task, and one draw serves both terms.
+    own draw and its own forward pass. Otherwise rows are stored at the end of a task, and one draw
+    serves both terms.
     """
 
     class Settings(DrawSettings):
@@ -26,6 +29,11 @@ class DER(DrawingLearner):
 
     name = "der"
     custom_step = True
+
+    def start(self, spec: Spec, seed: int) -> None:
+        super().start(spec, seed)
+        # One pass is quicker, and gives the same outputs where no row affects another.
+        self.joins_draws = self.settings.network == "mlp"
 
     def remember(self, x: Inputs) -> dict[str, Array]:
         outputs = self.model.infer(x).numpy()
@@ -38,10 +46,15 @@ class DER(DrawingLearner):
             return self.amended(super().plan(lesson))
         then, existed = (self._stored(name, lesson.y.shape[1]) for name in ("outputs", "existed"))
 
+        def outputs_of_draws(inputs: Tensor) -> Sequence[Tensor]:
+            if self.joins_draws:
+                return tuple(model(inputs).chunk(draws))
+            return [model(each) for each in inputs.chunk(draws)]
+
         def replayed(batch: Batch, features: Tensor, outputs: Tensor) -> Tensor:
             loss = outputs.new_zeros(())
             if old := batch.replay_batch:
-                now, slots = model(old.inputs).chunk(draws), old.rows.chunk(draws)[0]
+                now, slots = outputs_of_draws(old.inputs), old.rows.chunk(draws)[0]
                 drift = ((now[0] - then[slots]) * existed[slots]).square().sum()
                 loss = beta * model.loss(now[-1], old.targets.chunk(draws)[-1])
                 loss = loss + alpha * (drift / existed[slots].sum())

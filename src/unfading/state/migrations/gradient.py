@@ -52,4 +52,12 @@ def _split_among(methods: list[Any], saved: Stored) -> list[Stored]:
     return list(states.values())
 
 
-STATE_UPGRADES: dict[str, list[Upgrade]] = {"GradientLearner": [_with_a_training]}
+def _with_one_pass(saved: Stored) -> None:
+    """DER++ sent both of its draws through the network together."""
+    saved["joins_draws"] = True
+
+
+STATE_UPGRADES: dict[str, list[Upgrade]] = {
+    "GradientLearner": [_with_a_training],
+    "DER": [_with_one_pass],
+}
