@@ -23,7 +23,6 @@ from unfading.readers.images.folders import (
     read_image_folders,
     split_folders,
     subfolders,
-    too_dark,
 )
 from unfading.runtime.files import user_path
 from unfading.settings.base import checked_seed
@@ -158,7 +157,7 @@ def _by_domain(root: Path, chosen: FolderSettings, hierarchy: Hierarchy | None) 
             rows.append(np.arange(first, len(paths)))
     images = ImageSet(ImageFiles.of(paths), {}, {}, str(root))
     warnings = class_warnings(hierarchy, classes) + chosen.unused(True, all(has_test))
-    warnings += left_out([root], paths) + too_dark(paths)
+    warnings += left_out([root], paths)
 
     def assemble(seed: int) -> tuple[Assembled, list[str]]:
         tasks = split_tasks(list(domains), train, test if all(has_test) else None, chosen, seed)
