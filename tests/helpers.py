@@ -47,6 +47,8 @@ ON_CLASSES = [
     "ridge:features=100,half_life=2,class_weights=balanced",
     "boosting:trees=5",
     f"er-ace:{SOFTMAX},total=20",
+    *(f"{name}:{SOFTMAX},total=20" for name in ("icarl", "wa")),
+    f"bic:{SOFTMAX},total=20,correction_epochs=2",
     f"lwf:{SOFTMAX},warm_up=true,temperature=2,clip_norm=1",
     f"si:{SOFTMAX},outputs=task,path=loss,online=true",
     f"gdumb:{SOFTMAX},network=mlp-bn,schedule=restarts",

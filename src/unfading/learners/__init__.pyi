@@ -7,11 +7,13 @@ from .closed_form.unmix import Unmix as Unmix
 from .estimators.boosting import Boosting as Boosting
 from .estimators.estimator import Estimator as Estimator
 from .gradient.agem import AGEM as AGEM
+from .gradient.bic import BiC as BiC
 from .gradient.der import DER as DER
 from .gradient.er_ace import ERACE as ERACE
 from .gradient.ewc import EWC as EWC
 from .gradient.gdumb import GDumb as GDumb
 from .gradient.gem import GEM as GEM
+from .gradient.icarl import ICaRL as ICaRL
 from .gradient.icarl_iirc import ICaRLCNN as ICaRLCNN
 from .gradient.icarl_iirc import ICaRLNorm as ICaRLNorm
 from .gradient.joint import Joint as Joint
@@ -26,5 +28,6 @@ from .gradient.mir import MIR as MIR
 from .gradient.naive import Naive as Naive
 from .gradient.replay import Replay as Replay
 from .gradient.si import SI as SI
+from .gradient.wa import WA as WA
 from .registry import combine as combine
 from .registry import make as make

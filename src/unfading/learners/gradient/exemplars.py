@@ -1,13 +1,13 @@
-"""The base of iCaRL and LUCIR: a teacher, exemplars by herding, and HCV as an option."""
+"""The base of IIRC's iCaRL and LUCIR: a teacher, exemplars by herding, and HCV as an option."""
 
 from typing import Any
 
 import numpy as np
-from torch.nn import functional
 
 from unfading.contract import Array, Lesson, Spec
 from unfading.errors import InputError
 from unfading.learners import hcv
+from unfading.learners.gradient.herding import herded, unit_features
 from unfading.learners.gradient.memory import MemoryLearner, MemorySettings
 from unfading.learners.gradient.parts import DISTILLATION, REPLAY
 from unfading.settings.resolution import Layer, Source
@@ -61,26 +61,10 @@ class ExemplarLearner(MemoryLearner):
         return predicted
 
     def unit_features(self, lesson: Lesson, rows: Array) -> Array:
-        return functional.normalize(self.model.infer(lesson.x[rows], features=True)).numpy()
+        return unit_features(self.model, lesson.x[rows]).numpy()
 
     def choose(self, lesson: Lesson, pool: Array, most: int, group: int) -> tuple[Array, Array]:
-        chosen = herd(self.unit_features(lesson, pool), most)
-        return pool[chosen], np.arange(len(chosen), dtype=np.float64)
+        return herded(self.model, lesson.x, pool, most)
 
     def diagnostics(self) -> dict[str, Any]:
         return {"parents": self.parents} if self.settings.hcv else {}
-
-
-def herd(features: Array, most: int) -> Array:
-    """Greedily, the rows that bring the mean of those chosen closest to the mean of all."""
-    features = features.astype(np.float64)
-    mean, norms = features.mean(axis=0), np.square(features).sum(axis=1)
-    chosen: list[int] = []
-    shortfall = np.zeros_like(mean)
-    for _ in range(min(most, len(features))):
-        shortfall += mean
-        distance = norms - 2 * features @ shortfall
-        distance[chosen] = np.inf
-        chosen.append(int(distance.argmin()))
-        shortfall -= features[chosen[-1]]
-    return np.array(chosen)
