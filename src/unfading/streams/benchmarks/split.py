@@ -15,7 +15,7 @@ from unfading.readers.images.cifar import CIFAR10, CIFAR100, read_cifar
 from unfading.readers.images.folders import ImageSet
 from unfading.readers.images.tiny_imagenet import read_tiny_imagenet
 from unfading.settings.base import Settings, checked_seed
-from unfading.settings.presets import FEATURES, PLAIN_SGD, SOFTMAX, Preset
+from unfading.settings.presets import FEATURES, PLAIN_SGD, SOFTMAX, BySize, Preset
 from unfading.state.hashing import generator
 from unfading.streams.benchmark import Benchmark
 from unfading.streams.class_splits import Order, classes_by_task, task_sizes
@@ -23,6 +23,31 @@ from unfading.streams.image_streams import ImageStreamSettings, as_seen
 from unfading.streams.refinement import Splits, refine
 from unfading.streams.scenarios import Scenario, in_scenario
 from unfading.streams.stream import Stream, Task
+
+FEATURES_SOFTMAX = Preset("features-softmax", FEATURES | SOFTMAX)
+IMAGES_SOFTMAX = Preset(
+    "images-softmax",
+    {**PLAIN_SGD, "network": "resnet18", "epochs": 50, "batch_size": 32},
+    default_methods=("naive", "replay"),
+)
+# The settings of the code of Buzzega et al. (2020).
+MAMMOTH_CIFAR10 = Preset(
+    "split-cifar10",
+    IMAGES_SOFTMAX.recipe
+    | {"network": "resnet18-mammoth", "init": "pytorch", "pixels": "cifar10", "lr": 0.1},
+    {
+        "replay": {"reservoir": True},
+        "der": {
+            "reservoir": True,
+            "lr": 0.03,
+            "alpha": BySize((0.1, 0.2, 0.1)),
+            "beta": BySize((0.5, 0.5, 1.0)),
+        },
+    },
+    default_methods=("naive", "replay", "der"),
+    buffer_sizes=(200, 500, 5120),
+    usual_total=500,
+)
 
 
 class ClassicSettings(Settings):
@@ -64,7 +89,8 @@ class Cifar100Settings(ClassSplitSettings):
 def split_cifar10(seed: int = 0, **settings: Any) -> Stream:
     chosen = Cifar10Settings.checked(settings, "split-cifar10")
     check_cifar_size(chosen)
-    return split_images("split-cifar10", read_cifar(CIFAR10, chosen.data), chosen, seed, 32)
+    images = read_cifar(CIFAR10, chosen.data)
+    return split_images("split-cifar10", images, chosen, seed, 32, MAMMOTH_CIFAR10)
 
 
 def split_cifar100(seed: int = 0, **settings: Any) -> Stream:
@@ -84,9 +110,14 @@ def split_tiny_imagenet(seed: int = 0, **settings: Any) -> Stream:
 
 
 def split_images(
-    name: str, images: ImageSet, chosen: ClassSplitSettings, seed: int, size: int
+    name: str,
+    images: ImageSet,
+    chosen: ClassSplitSettings,
+    seed: int,
+    size: int,
+    on_pixels: Preset = IMAGES_SOFTMAX,
 ) -> Stream:
-    recipe = "features-softmax" if chosen.backbone else "images-softmax"
+    recipe = (FEATURES_SOFTMAX if chosen.backbone else on_pixels).name
     is_part = sum(chosen.sizes(len(images.train))) < len(images.train)
     return as_seen(split(name, images, chosen, seed, recipe), images, chosen, size, is_part)
 
@@ -115,18 +146,14 @@ def split(
     return in_scenario(stream, chosen.scenario)
 
 
-FEATURES_SOFTMAX = Preset("features-softmax", FEATURES | SOFTMAX)
-_PRESETS = (
-    Preset(
-        "images-softmax",
-        {**PLAIN_SGD, "network": "resnet18", "epochs": 50, "batch_size": 32},
-        default_methods=("naive", "replay"),
-    ),
-    FEATURES_SOFTMAX,
-)
+_PRESETS = (IMAGES_SOFTMAX, FEATURES_SOFTMAX)
 SPLIT_BENCHMARKS = (
     Benchmark(
-        "split-cifar10", "Five tasks of two classes.", split_cifar10, Cifar10Settings, _PRESETS
+        "split-cifar10",
+        "Five tasks of two classes.",
+        split_cifar10,
+        Cifar10Settings,
+        (MAMMOTH_CIFAR10, FEATURES_SOFTMAX),
     ),
     Benchmark(
         "split-cifar100", "Ten tasks of ten classes.", split_cifar100, Cifar100Settings, _PRESETS
