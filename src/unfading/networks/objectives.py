@@ -19,12 +19,19 @@ class Objective:
     as_scores: Callable[[Tensor], Tensor]  # outputs that can be compared between rows
 
 
+def _log_probabilities(outputs: Tensor) -> Tensor:
+    """`log_softmax` rounds those of all sure answers to 0, and such ties would lower an AUC."""
+    top, where = outputs.double().max(dim=1, keepdim=True)
+    shifted = outputs - top
+    return shifted - shifted.exp().scatter(1, where, 0.0).sum(dim=1, keepdim=True).log1p()
+
+
 SQUARED_ERROR = Objective(functional.mse_loss, Tensor.detach, Tensor.detach)
 SIGMOID = Objective(functional.binary_cross_entropy_with_logits, Tensor.sigmoid, Tensor.detach)
 SOFTMAX = Objective(
     functional.cross_entropy,
     partial(functional.softmax, dim=1),
-    partial(functional.log_softmax, dim=1),
+    _log_probabilities,
 )
 
 
