@@ -1,12 +1,13 @@
 """Methods by name. A new one is a file here, a line in METHODS and a line in __init__.pyi."""
 
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from unfading import learners
 from unfading.contract import Learner
-from unfading.errors import InputError, unknown_name
+from unfading.errors import InputError, UnfadingError, unknown_name
 from unfading.learners.estimators.estimator import Estimator, is_estimator
 from unfading.runtime.isolation import isolated, seed_globals
 from unfading.settings.base import parse_settings
@@ -140,6 +141,8 @@ def make(method: str, /, **settings: Any) -> Learner:
     found = method_class(name)
     if isinstance(found, Combined):
         return found(**settings)
+    if inspect.isfunction(found):
+        return _from_function(name, found, settings)
     if is_estimator(found) and not (isinstance(found, type) and issubclass(found, Learner)):
         return Estimator(found() if isinstance(found, type) else found, **settings)
     if not (isinstance(found, type) and issubclass(found, Learner)):
@@ -160,3 +163,29 @@ def make(method: str, /, **settings: Any) -> Learner:
             raise unknown_name("setting", unknown[0], accepted, f" of {found.name}") from None
         raise InputError(f"Cannot make {name}: {error}.") from None
     return found(**settings)
+
+
+def _from_function(name: str, function: Callable[..., Any], settings: dict[str, Any]) -> Learner:
+    """It gets the settings that it takes. The others go to the estimator that it returns."""
+    signature = inspect.signature(function)
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
+    own = {
+        key: value for key, value in settings.items() if takes_any or key in signature.parameters
+    }
+    others = {key: value for key, value in settings.items() if key not in own}
+    try:
+        made = function(**own)
+    except UnfadingError:
+        raise
+    except Exception as error:
+        raise InputError(f"{name} failed: {type(error).__name__}: {error}") from error
+    if isinstance(made, Learner):
+        if others:
+            raise unknown_name("setting", next(iter(others)), signature.parameters, f" of {name}")
+        return made
+    if is_estimator(made) and not isinstance(made, type):
+        return Estimator(made, **others)
+    advice = f" For a network, use -m naive:network={name}." if hasattr(made, "forward") else ""
+    raise InputError(
+        f"{name} must return a Learner or a scikit-learn estimator, not {made!r:.60}.{advice}"
+    )
