@@ -48,3 +48,11 @@ def batch(case, rng, rows, is_ruined=False):
         return {"x": x, "y": (-3 if is_ruined else 3) * x + ERRORS[case](rng, rows)}
     is_rare = rng.random(rows) < 0.02
     return {"x": x + 4 * is_rare, "y": np.where(is_rare & (not is_ruined), "rare", "common")}
+
+
+def lasting_errors(rng, rows, memory=0.9):
+    """Each hour's error keeps `memory` of the one before. Their deviation is 1."""
+    fading = memory ** np.arange(int(10 / (1 - memory)))
+    return np.convolve(
+        rng.normal(size=rows + len(fading) - 1), fading / np.linalg.norm(fading), "valid"
+    )

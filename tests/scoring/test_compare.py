@@ -10,6 +10,7 @@ from pytest import approx
 from sklearn.metrics import r2_score, recall_score
 
 import unfading
+from gate_simulations import lasting_errors
 
 
 @pytest.fixture
@@ -116,6 +117,53 @@ def test_a_large_fall_on_too_few_rows_is_named():
     old = {"gold": ["a"] * 50 + ["b"] * 2, "pred": ["a"] * 50 + ["b"] * 2}
     found = unfading.compare(old, {"pred": ["a"] * 52}, max_drop=0.05)
     assert not found.refused and "chance could explain it: b (-1)" in found.warnings[1]
+
+
+def test_markdown_gives_the_verdict_and_the_table_and_a_group_can_be_ignored(cli, rows):
+    command = "compare old.csv new.csv --target kind --by site --metric macro_f1 --max-drop 0.5"
+    refused = cli(command, "--format markdown")
+    lines = refused.out.splitlines()
+    assert refused.status == 3 and lines[0].startswith("**Refused") and "=rare" in lines[0]
+    table = [line for line in lines if line.startswith("|")]
+    assert (
+        len(table) == 8 and table[3].endswith("| worse |") and "class = a (recall)" in refused.out
+    )
+    assert cli(command, "--format markdown --ignore site:=rare").out.startswith("**Passed")
+    assert cli(command, "--ignore comon").is_refusal("Did you mean 'common'")
+
+
+def test_a_table_that_cannot_be_judged_does_not_pass():
+    old = {"y_true": [1.5, 2.5, 3.5], "y_pred": [1.4, 2.6, 3.4]}
+    assert unfading.compare(old, {"y_pred": [2.1, 2.0, 3.0]}, max_drop=0.05).refused
+    assert not unfading.compare(old, old, max_drop=0.05).refused
+    never_right = {"gold": ["a", "b"] * 20, "pred": ["A.", "B."] * 20}
+    assert unfading.compare(never_right, never_right, max_drop=0.05).refused
+
+    def log_error(truth, predictions):
+        return np.abs(np.log(predictions / truth)).mean()
+
+    y = np.arange(1.5, 60)
+    found = unfading.compare(
+        {"y_true": y, "y_pred": y + 1}, {"y_pred": -y}, metric=log_error, max_drop=1
+    )
+    assert found.refused and found.overall["verdict"] == "unchecked"
+
+
+@pytest.mark.parametrize("column", ["id", "time"])
+def test_shuffled_hours_are_put_in_order_by_their_date_or_id(column):
+    rng = np.random.default_rng(0)
+    hours = np.datetime64("2024-01-01T00:00:00") + np.arange(4000) * 3600
+    truth, (old, new) = rng.normal(size=4000), (lasting_errors(rng, 4000) for _ in range(2))
+    key = np.arange(4000) if column == "id" else hours.astype(str)
+    table = pl.DataFrame({column: key, "y_true": truth, "y_pred": truth + old, "new": truth + new})
+
+    def width(rows):
+        return np.ptp(unfading.compare(rows, rows.with_columns(y_pred="new")).overall["interval"])
+
+    shuffled = table[rng.permutation(4000)]
+    assert width(shuffled) == approx(width(table)) and width(table) > 2 * width(
+        shuffled.drop(column)
+    )
 
 
 def test_decimal_commas_survive_predict_and_compare(cli):

@@ -63,8 +63,8 @@ def test_label_rows_by_hand(cli, text):
 
 def test_flags_rename_the_columns(cli):
     Path("p.csv").write_text("Real;Guess\n1;1,75\n2;2,25\n3;2,75\n4;3,25\n")
-    assert cli("score p.csv --y-true real --y-pred guess --json").json["metrics"] == {"r2": 0.75}
-    assert "0.750" in cli("score p.csv --y-true real --y-pred guess").out
+    assert cli("score p.csv --target real --pred guess --json").json["metrics"] == {"r2": 0.75}
+    assert "0.750" in cli("score p.csv --target real --pred guess").out
     assert cli("score p.csv").is_refusal("y_true", "Real")
 
 

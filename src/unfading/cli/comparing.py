@@ -9,12 +9,12 @@ from typer import Argument, Option
 
 from unfading.cli import options
 from unfading.cli.users_code import printing_to_stderr
-from unfading.errors import InputError
+from unfading.errors import InputError, unknown_name
 
 if TYPE_CHECKING:
-    from unfading.scoring.comparing import Comparison
+    from unfading.scoring.verdicts import Comparison
 
-MOST_SHOWN = 20
+MOST_SHOWN, FORMATS = 20, ("text", "markdown")
 
 
 @options.with_flags(*options.PREDICTIONS, "by")
@@ -30,21 +30,41 @@ def compare(
     metric: options.Metric = None,
     max_drop: Annotated[
         float | None,
-        Option(metavar="X", help="Exit with status 3 if a significant fall is larger than this."),
+        Option(
+            metavar="X",
+            help="Exit with status 3 if a significant fall is larger than this, or if something "
+            "could not be checked.",
+        ),
+    ] = None,
+    ignore: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="A class or segment to leave out; for lm-eval logs, a task, metric, filter or "
+            "setting. Repeat it for several.",
+        ),
     ] = None,
     rows: Annotated[
         str | None,
         Option("--list", metavar="FILE.csv", help="Write the rows that went from right to wrong."),
     ] = None,
     out: Annotated[str | None, Option(metavar="DIR", help="Write a report here.")] = None,
+    format: Annotated[str, Option(metavar="text|markdown", help="How to print it.")] = "text",
     as_json: options.Json = False,
 ) -> None:
     """Compare two models on the same rows: overall, by class and by segment."""
     from unfading.cli.output import check_csv_target, write_csv
+    from unfading.report.changes import change_markdown, gate_verdict
     from unfading.report.folder import check_report_folder
     from unfading.report.terminal import say, say_warnings
     from unfading.scoring import comparing
 
+    if format not in FORMATS:
+        raise unknown_name("format", format, FORMATS)
+    if as_json and format != "text":
+        raise InputError("Give --json or --format, not both.")
+    if ignore:
+        settings["ignore"] = ignore
     check_csv_target("--list", rows, old, new, settings.get("hierarchy"), *(metric or ()))
     if out:
         check_report_folder(out)
@@ -58,6 +78,8 @@ def compare(
         write_csv(found.right_to_wrong, rows)
     if as_json:
         print(json.dumps(found.to_dict(), allow_nan=False))
+    elif format == "markdown":
+        print(change_markdown(found))
     else:
         _show(found)
     say_warnings(found.warnings)
@@ -68,8 +90,9 @@ def compare(
             f"Report: {write_changes(found, out, f'{Path(new).name} against {Path(old).name}')}",
             error=True,
         )
+    if verdict := gate_verdict(found):
+        say(verdict, error=True)
     if found.refused:
-        say(f"Refused: a significant fall is larger than --max-drop {max_drop:g}.", error=True)
         raise typer.Exit(3)
 
 

@@ -39,6 +39,17 @@ def block_length(series: Sequence[Array], times: Array, groups: Sequence[Array])
         places, length = places // 2, 2 * length
 
 
+def most_alike_order(errors: Array, orders: Sequence[Array]) -> Array:
+    """The order in which errors last longest: the rows' own, or one that gives each row a place."""
+
+    def length(places: Array) -> int:
+        rows = np.empty(len(places), dtype=np.int64)
+        rows[places] = np.arange(len(places))
+        return block_length([errors], places, [rows])
+
+    return max([np.arange(len(errors)), *orders], key=length)
+
+
 def block_starts(times: Array, length: int) -> Array:
     """Where each block begins, among rows that are in the order of time."""
     places = times // length

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from unfading.data.text import count
+from unfading.data.text import count, markdown_text
+from unfading.errors import some_of
 from unfading.metrics.changes import Change
 from unfading.report.findings import number
 from unfading.report.tables import TextTable
-from unfading.scoring.comparing import Comparison, name_of
+from unfading.scoring.verdicts import Comparison, name_of
 
-MOST_DRAWN = 20
+MOST_DRAWN, MOST_IN_MARKDOWN = 20, 50
 
 
 def drawn_changes(comparison: Comparison) -> dict[str, Change]:
@@ -27,7 +28,10 @@ def change_table(changes: Sequence[Change]) -> TextTable:
     rows, records = [], []
     for each in changes:
         low, high = each["interval"] if each["interval"] else (None, None)
-        row = [name_of(each), f"{each['rows']:,}", number(each["old"]), number(each["new"])]
+        name = name_of(each)
+        if "metric" not in each and each.get("measure") != changes[0].get("measure"):
+            name += f" ({each['measure']})"
+        row = [name, f"{each['rows']:,}", number(each["old"]), number(each["new"])]
         row.append(number(each["change"], signed=True))
         row.append(f"{number(low, True)} to {number(high, True)}" if each["interval"] else "n/a")
         if has_rights:
@@ -43,6 +47,8 @@ def change_table(changes: Sequence[Change]) -> TextTable:
 def _verdict(change: Change) -> str:
     if change["worse"]:
         return "worse"
+    if change.get("unchecked"):
+        return "unchecked"
     if change.get("is_paired") is False:
         return "not paired"
     excludes_zero = bool(change["interval"]) and change["interval"][0] * change["interval"][1] > 0
@@ -54,7 +60,9 @@ def change_findings(comparison: Comparison) -> list[str]:
         return f"from {number(each['old'])} to {number(each['new'])}"
 
     overall, groups = comparison.overall, comparison.groups
-    found = [f"On all rows, {comparison.title} went {moved(overall)}."]
+    found = []
+    if overall["old"] is not None:
+        found.append(f"On all rows, {comparison.title} went {moved(overall)}.")
     found += [f"{name} went {moved(each)}." for name, each in comparison.other_metrics.items()]
     if overall["right_to_wrong"] is not None:
         found.append(f"{count(overall['right_to_wrong'], 'row')} went from right to wrong.")
@@ -67,9 +75,40 @@ def change_findings(comparison: Comparison) -> list[str]:
         found.append("That is significantly worse.")
     elif not any(each["interval"] for each in (overall, *groups)):
         found.append("There are too few paired rows to test whether anything is worse.")
+    elif comparison.unchecked:
+        found.append("Of what could be checked, nothing is significantly worse.")
     else:
         found.append("Nothing is significantly worse.")
     return found
+
+
+def gate_verdict(comparison: Comparison) -> str | None:
+    """None without a gate."""
+    if comparison.max_drop is None:
+        return None
+    limit, reasons = f"--max-drop {comparison.max_drop:g}", []
+    if broken := [name_of(each) for each in comparison.broken]:
+        reasons.append(f"a significant fall is larger than {limit}, in {some_of(broken)}")
+    if unchecked := [name_of(each) for each in comparison.unchecked]:
+        reasons.append(f"{some_of(unchecked)} could not be checked")
+    if not reasons:
+        return f"Passed: no significant fall is larger than {limit}."
+    can_ignore = any(each["by"] for each in comparison.unchecked)
+    advice = " To leave something out on purpose, add --ignore NAME." if can_ignore else ""
+    return f"Refused: {'; and '.join(reasons)}.{advice}"
+
+
+def change_markdown(comparison: Comparison) -> str:
+    """The verdict and the table, for a pull request."""
+    changes, verdict = [comparison.overall, *comparison.groups], gate_verdict(comparison)
+    parts = [f"**{markdown_text(verdict)}**"] if verdict else []
+    parts.append(markdown_text(" ".join(change_findings(comparison))))
+    parts.append(change_table(changes[:MOST_IN_MARKDOWN]).markdown().rstrip())
+    if len(changes) > MOST_IN_MARKDOWN:
+        parts.append(f"{len(changes) - MOST_IN_MARKDOWN:,} more groups are in `--json`.")
+    parts.append("\n".join(f"- {markdown_text(each)}" for each in comparison.warnings))
+    parts.append(markdown_text(change_note(comparison)))
+    return "\n\n".join(filter(None, parts))
 
 
 def change_note(comparison: Comparison) -> str:
@@ -79,7 +118,7 @@ def change_note(comparison: Comparison) -> str:
     if comparison.metric == "r2" and comparison.groups:
         sentences.append("Each group's score is its own R².")
     if comparison.overall["interval"]:
-        sentences.append("The 95% confidence intervals assume independent rows.")
+        sentences.append("The intervals are 95% confidence intervals.")
     if sum(bool(each["interval"]) for each in comparison.groups) > 1:
         sentences.append("The groups' intervals are corrected for the number of groups.")
     return " ".join(sentences)

@@ -8,13 +8,14 @@ from unfading.report.changes import (
     change_note,
     change_table,
     drawn_changes,
+    gate_verdict,
 )
 from unfading.report.drawing import figure_style
 from unfading.report.files import ReportFiles
 from unfading.report.fonts import families_for
 from unfading.report.rendering import render
 from unfading.runtime.files import user_path
-from unfading.scoring.comparing import Comparison
+from unfading.scoring.verdicts import Comparison
 
 
 def write_changes(comparison: Comparison, folder: str | Path, title: str) -> Path:
@@ -26,7 +27,7 @@ def write_changes(comparison: Comparison, folder: str | Path, title: str) -> Pat
     page = render(
         "changes.html",
         title=title,
-        findings=change_findings(comparison),
+        findings=[*filter(None, [gate_verdict(comparison)]), *change_findings(comparison)],
         note=change_note(comparison),
         warnings=comparison.warnings,
         figure=figure,

@@ -1,6 +1,8 @@
 """`compare`: two models' predictions for the same rows."""
 
-from dataclasses import dataclass, field
+import re
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +10,14 @@ import numpy as np
 import polars as pl
 from pydantic import field_validator
 
+from unfading.contract import Array
 from unfading.data.limits import check_limit
 from unfading.data.text import look_alikes
-from unfading.errors import InputError, some_of
+from unfading.errors import InputError, some_of, unknown_name
+from unfading.metrics.blocks import most_alike_order
 from unfading.metrics.built_in import BUILT_IN
 from unfading.metrics.changes import (
-    Change,
     RowGroup,
-    beyond,
     changes,
     check_max_drop,
     part_groups,
@@ -31,15 +33,15 @@ from unfading.metrics.chosen import (
 )
 from unfading.metrics.kinds import NUMBERS, Kind
 from unfading.metrics.metric import Answers, Metric
-from unfading.metrics.moments import skewness
 from unfading.readers.harness_logs import is_run
+from unfading.readers.tables.columns import Table
 from unfading.readers.tables.periods import group_names
-from unfading.result import FORMAT
 from unfading.runtime.files import user_path
 from unfading.scoring.language_models import PairedRuns
 from unfading.scoring.pairing import Pair, read_pair
 from unfading.scoring.reading import (
     PredictionSettings,
+    are_scores,
     check_decimal_mark,
     class_numbers,
     kind_of_labels,
@@ -49,55 +51,28 @@ from unfading.scoring.reading import (
     with_scores,
 )
 from unfading.scoring.stages import complete_values
+from unfading.scoring.verdicts import (
+    LARGE_FALL,
+    Comparison,
+    name_of,
+    unchecked_warnings,
+    unsure_falls,
+    with_verdict,
+    worst_first,
+)
 from unfading.streams.assembly import rows_by_group
 
-LARGE_FALL = 0.2
-VERY_SKEWED, FEW_ROWS = 2.0, 200
+_TIME_NAMES = re.compile(r"date|time|day|hour|^ds$|_at$", re.IGNORECASE)
 
 
 class CompareSettings(PredictionSettings):
     by: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
 
-    @field_validator("by", mode="before")
+    @field_validator("by", "ignore", mode="before")
     @classmethod
-    def _one_or_many_columns(cls, value: object) -> object:
+    def _one_or_many(cls, value: object) -> object:
         return value if isinstance(value, list | tuple) else [value]
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """`groups` come worst first. `refused` is true if one, or all rows, broke `max_drop`."""
-
-    kind: str
-    overall: Change
-    groups: list[Change]
-    refused: bool
-    warnings: list[str]
-    right_to_wrong: pl.DataFrame | None = field(repr=False)  # those rows; None for numbers
-    metric: str = ""
-    title: str = ""  # of the metric
-    other_metrics: dict[str, Change] = field(default_factory=dict)  # on all rows, and not gated
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"format": FORMAT} | {k: v for k, v in vars(self).items() if k != "right_to_wrong"}
-
-
-def name_of(change: Change) -> str:
-    if "metric" not in change:
-        return f"{change['by']} = {change['value']}" if change["by"] else "all rows"
-    about = [change["metric"]]  # of a language model
-    if change["filter"] != "none":
-        about.append(change["filter"])
-    if change["by"] == "group":
-        about.append("group")
-    return f"{change['value']} ({', '.join(about)})"
-
-
-def _short_name(change: Change) -> str:
-    """A table's class or segment goes by its value alone."""
-    if change["by"] is None or "metric" in change:
-        return name_of(change)
-    return str(change["value"])
 
 
 def compare(
@@ -110,7 +85,7 @@ def compare(
 ) -> Comparison:
     """`old` and `new` are files or frames, or two folders of lm-evaluation-harness.
 
-    The settings are the command's, such as `target` and `by`.
+    The settings are the command's, such as `target`, `by` and `ignore`.
     """
     chosen = CompareSettings.checked(settings, "compare")
     check_max_drop(max_drop)
@@ -126,21 +101,33 @@ def compare(
     else:
         kind, (before, after) = _labels(pair, chosen, metrics)
     first, *others = _fitted(metrics, kind, before)
-    groups = part_groups(first, before) + _segments(pair, chosen.by)
-    overall, found = changes(first, before, after, groups)
+    segments, times = _segments(pair, chosen.by)
+    # Scores alone do not say which class a model would choose.
+    has_choices = kind is NUMBERS or first.needs != "scores" or not are_scores(pair.columns, before)
+    groups = (part_groups(first, before) if has_choices else []) + segments
+    order = _order(pair, times, before)
+    overall, found = changes(first, before, after, _without(groups, chosen.ignore), blocks=order)
+    if kind is not NUMBERS and has_choices and not (before.truth & before.predictions).any():
+        overall["unchecked"] = (
+            "the old model is right on no row, so nothing can get worse. Check that these are the "
+            "right columns, and that the target holds classes"
+        )
+    overall = with_verdict(overall, max_drop, stands_alone=True)
+    found = worst_first([with_verdict(each, max_drop, stands_alone=False) for each in found])
 
-    warnings = [*pair.warnings, *unsure_falls([overall, *found], first, max_drop)]
-    warnings += _skew_warning(first, before, found) + pair.old.warnings + pair.new.warnings
+    large = LARGE_FALL if first.range[1] == 1 else LARGE_FALL * abs(overall["old"])
+    warnings = pair.warnings + unchecked_warnings([overall, *found])
+    warnings += unsure_falls([overall, *found], large if max_drop is None else max_drop)
     return Comparison(
         kind.name,
         overall,
         found,
-        refused=max_drop is not None and bool(beyond([overall, *found], max_drop)),
-        warnings=list(dict.fromkeys(warnings)),
+        warnings=list(dict.fromkeys(warnings + pair.old.warnings + pair.new.warnings)),
         right_to_wrong=None if kind is NUMBERS else pair.listed().filter(went_wrong(before, after)),
         metric=first.name,
         title=first.title,
-        other_metrics={each.name: changes(each, before, after, [])[0] for each in others},
+        other_metrics={m.name: changes(m, before, after, [], blocks=order)[0] for m in others},
+        max_drop=max_drop,
     )
 
 
@@ -152,25 +139,25 @@ def _compare_runs(
         raise InputError(f"There is no file or folder {missing[0]}.")
     if len(runs) < 2 or not all(map(is_run, runs)):
         raise InputError("Compare two tables of predictions, or two runs of lm-evaluation-harness.")
-    if chosen.model_fields_set:
-        setting = min(chosen.model_fields_set)
-        raise InputError(f"The setting '{setting}' has no meaning for lm-evaluation-harness runs.")
-    paired = PairedRuns(runs[0], runs[1], list(named_metrics(metric)))
-    overall, found = paired.changes()
-    tested = [each for each in (overall, *found) if each.get("is_paired", True)]
-    warnings = paired.warnings + unsure_falls(tested, BUILT_IN["accuracy"], max_drop)
-    if unpaired := [name_of(each) for each in found if not each["is_paired"]]:
-        warnings.append(
-            "These cannot be paired, so they come from the results files, have no interval and "
-            f"are not gated: {some_of(unpaired)}."
-        )
-    if max_drop is not None and not tested:
+    if others := chosen.model_fields_set - {"ignore"}:
         raise InputError(
-            "--max-drop needs a metric that is a mean over questions. These have none."
+            f"The setting '{min(others)}' has no meaning for lm-evaluation-harness runs."
         )
-    refused = max_drop is not None and bool(beyond(tested, max_drop))
+    ignore = [name.strip() for given in chosen.ignore for name in given.split(",")]
+    paired = PairedRuns(runs[0], runs[1], list(named_metrics(metric)), ignore)
+    overall, found = paired.changes()
+    overall = with_verdict(overall, max_drop, stands_alone=False)
+    found = worst_first([with_verdict(each, max_drop, stands_alone=True) for each in found])
+
+    warnings = paired.warnings + unchecked_warnings(found)
+    warnings += unsure_falls([overall, *found], LARGE_FALL if max_drop is None else max_drop)
+    if unpaired := [name_of(e) for e in found if not (e["is_paired"] or e["unchecked"])]:
+        warnings.append(
+            "These cannot be paired, so they have no interval. They pass because the results "
+            f"files show no fall beyond the limit: {some_of(unpaired)}."
+        )
     listed, said = paired.right_to_wrong(), list(dict.fromkeys(warnings))
-    return Comparison("class", overall, found, refused, said, listed, "score", "the score")
+    return Comparison("class", overall, found, said, listed, "score", "the score", {}, max_drop)
 
 
 def _fitted(metrics: dict[str, Metric], kind: Kind, answers: Answers) -> list[Metric]:
@@ -183,37 +170,6 @@ def _fitted(metrics: dict[str, Metric], kind: Kind, answers: Answers) -> list[Me
             raise InputError(f"{metric.title} is undefined, because {why}.")
         fitted.append(metric)
     return fitted
-
-
-def unsure_falls(found: list[Change], metric: Metric, max_drop: float | None) -> list[str]:
-    """Warnings of what the rows cannot settle."""
-    warnings = []
-    if unsure := [name_of(each) for each in found if not (each["interval"] or each["worse"])]:
-        warnings.append(f"These have too few rows for an interval: {some_of(unsure)}.")
-    least = max_drop
-    if least is None:
-        least = LARGE_FALL if metric.range[1] == 1 else LARGE_FALL * abs(found[0]["old"])
-    large = [each for each in found if not each["worse"] and (each["drop"] or 0) > least]
-    if large:
-        falls = [f"{_short_name(each)} ({each['change']:+.3g})" for each in large]
-        warnings.append(
-            f"These fell by more than {least:.3g}, but chance could explain it: {some_of(falls)}."
-        )
-    return warnings
-
-
-def _skew_warning(metric: Metric, old: Answers, groups: list[Change]) -> list[str]:
-    if metric.is_share or not any(each["worse"] and each["rows"] < FEW_ROWS for each in groups):
-        return []
-    if (
-        old.truth.dtype == bool
-        or abs(skewness((old.truth - old.predictions).ravel())) < VERY_SKEWED
-    ):
-        return []
-    return [
-        "The errors are very skewed, so a small group is marked worse by chance more often than "
-        "its interval says."
-    ]
 
 
 def _numbers(pair: Pair) -> list[Answers]:
@@ -240,11 +196,6 @@ def _labels(
             pair.warnings.append(
                 f"{column[0].sheets[0].name}: {empty:,} empty predictions score 0."
             )
-    if not (truth & answers[0].predictions).any():
-        pair.warnings.append(
-            "The old model is right on no row, so nothing can get worse. Are these the right "
-            "columns, and does the target hold classes?"
-        )
     kind = kind_of_labels(gold, old, new)
     if kind is not kind_of_labels(gold):
         pair.warnings.append(
@@ -254,20 +205,60 @@ def _labels(
     return kind, answers
 
 
-def _segments(pair: Pair, given: tuple[str, ...]) -> list[RowGroup]:
+def _segments(pair: Pair, given: tuple[str, ...]) -> tuple[list[RowGroup], Array | None]:
+    """Also each row's time, if one of the columns holds dates."""
     spelled: list[str] = []
     for by in given:
         is_one_column = pair.old.find(by) or pair.new.find(by)
         spelled += [by] if is_one_column else [part.strip() for part in by.split(",")]
-    return [group for by in dict.fromkeys(spelled) for group in _groups_by(pair, by)]
+    groups, times = [], None
+    for by in dict.fromkeys(spelled):
+        is_in_old = pair.old.find(by) or pair.old.find(by.rpartition(":")[0])
+        cells, own_times = group_names(pair.old if is_in_old else pair.new, by)
+        groups += _groups_by(by, cells.fill_null("(empty)"))
+        times = own_times if times is None else times
+    return groups, times
 
 
-def _groups_by(pair: Pair, spelled: str) -> list[RowGroup]:
-    is_in_old = pair.old.find(spelled) or pair.old.find(spelled.rpartition(":")[0])
-    cells = group_names(pair.old if is_in_old else pair.new, spelled)[0].fill_null("(empty)")
+def _groups_by(spelled: str, cells: pl.Series) -> list[RowGroup]:
     names = cells.unique().sort().to_list()
     advice = "For dates, add a period, such as :month."
     check_limit("categories in one column", len(names), f"--by {spelled}", advice)
     numbers = cells.cast(pl.Enum(names)).to_physical().to_numpy()
     groups = rows_by_group(numbers, len(names), np.arange(len(cells)))
     return [RowGroup(spelled, name, rows) for name, rows in zip(names, groups, strict=True)]
+
+
+def _without(groups: list[RowGroup], ignore: Sequence[str]) -> list[RowGroup]:
+    """A group goes by its value, or by its column and its value: shop:north."""
+    names = [{str(group.value), f"{group.by}:{group.value}"} for group in groups]
+    for name in ignore:
+        if not any(name in own for own in names):
+            raise unknown_name(
+                "group", name, (str(group.value) for group in groups), " in --ignore"
+            )
+    return [group for group, own in zip(groups, names, strict=True) if own.isdisjoint(ignore)]
+
+
+def _times(table: Table) -> Array | None:
+    """Of the first column of dates that has a name such as date or time."""
+    for name in filter(_TIME_NAMES.search, table.names):
+        with suppress(InputError):  # nobody asked for this column, so it may be unreadable
+            if table.type_of(name) == "date":
+                return table.values(name, "date")
+    return None
+
+
+def _order(pair: Pair, times: Array | None, old: Answers) -> Array | None:
+    """Each row's place: in the file, by date or by id, whichever has neighbours most alike."""
+    times = _times(pair.truth[0]) if times is None else times
+    keys = [pl.Series(times)] if times is not None else []
+    if pair.ids is not None:
+        numbers = pair.ids.cast(pl.Float64, strict=False)
+        keys.append(pair.ids if numbers.has_nulls() else numbers)
+    orders = [key.rank("ordinal").to_numpy() - 1 for key in keys if not key.is_sorted()]
+    if not orders:
+        return None
+    if old.truth.dtype == bool:
+        return most_alike_order(1.0 * (old.truth != old.predictions).any(axis=1), orders)
+    return most_alike_order(np.sign(old.truth - old.predictions)[:, 0], orders)

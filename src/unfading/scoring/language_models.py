@@ -1,255 +1,324 @@
-"""Two runs of lm-evaluation-harness, paired question by question."""
+"""Two runs of lm-evaluation-harness, paired question by question.
 
+Each task, metric and filter of the old run gets a line. A line that cannot be judged says why.
+"""
+
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from unfading.contract import Array
 from unfading.errors import InputError, some_of, unknown_name
-from unfading.metrics.changes import Change, changes
-from unfading.metrics.metric import HIGHER, LOWER, Answers, Metric, one_minus
+from unfading.metrics.changes import Change
+from unfading.metrics.metric import HIGHER, LOWER, UNKNOWN
 from unfading.metrics.paired import ALPHA
 from unfading.readers.harness_logs import TaskLog, read_run
+from unfading.scoring import harness_checks as checks
+from unfading.scoring.harness_scores import (
+    OVER_THE_CORPUS,
+    Paired,
+    is_known,
+    likelihoods,
+    readings,
+)
 
 Key = tuple[str, str, str]  # a task or group, a metric and a filter
-_LIKELIHOOD = r'(?i)\["?(-?[\d.e+-]+|-inf)"?, ?"?(?:true|false)"?\]'  # as in ["-6.5","False"]
 
 
-@dataclass(frozen=True, eq=False)
-class Paired:
-    """Each question's value in both runs. A score is the mean of the values times the weights."""
-
-    old: Array
-    new: Array
-    weights: Array
-    direction: int
-
-    @property
-    def is_share(self) -> bool:
-        values = np.append(self.old, self.new)
-        return self.direction == HIGHER and bool(values.min() >= 0 and values.max() <= 1)
-
-    @property
-    def went_wrong(self) -> Array:
-        return np.asarray((self.old == 1) & (self.new < 1))
-
-    def change(self, alpha: float) -> Change:
-        # The weights stand in the place of the truth.
-        old, new = (Answers(self.weights[:, None], each[:, None]) for each in (self.old, self.new))
-        found = changes(self._metric(), old, new, [], alpha)[0]
-        return found | {"right_to_wrong": int(self.went_wrong.sum()) if self.is_share else None}
-
-    def _metric(self) -> Metric:
-        def lost(answers: Answers) -> Array:
-            return np.asarray(answers.truth * (1 - answers.predictions)).ravel()
-
-        def signed(answers: Answers) -> Array:
-            return np.asarray(-self.direction * answers.truth * answers.predictions).ravel()
-
-        if self.is_share:
-            return Metric("", "", range=(0, 1), losses=lost, from_loss=one_minus)
-        return Metric(
-            "",
-            "",
-            direction=self.direction,
-            losses=signed,
-            from_loss=lambda loss: -self.direction * loss,
-        )
+@dataclass(frozen=True)
+class Line:
+    paired: Paired | None = None
+    unchecked: str | None = None  # the reason
+    has_questions: bool = True  # whether both runs logged the same ones
 
 
 class PairedRuns:
-    def __init__(self, old: Path, new: Path, metrics: list[str]) -> None:
+    def __init__(
+        self, old: Path, new: Path, metrics: Sequence[str], ignore: Sequence[str] = ()
+    ) -> None:
         """`metrics` are the harness's names of those to compare. If empty, all are."""
-        self.old, self.new = read_run(old), read_run(new)
+        self.old, self.new, self.ignore = read_run(old), read_run(new), ignore
         self.warnings: list[str] = []
-        self.paired: dict[Key, Paired] = {}
+        self.lines: dict[Key, Line] = {}
         self.listed: list[pl.DataFrame] = []
-        shared = [name for name in self.old if name in self.new]
-        self.keys = self._keys(shared, metrics)
-        tasks = [name for name in shared if not self.old[name].members]
-        self._check_samples(tasks, old, new)
+        tasks = [name for name, log in self.old.items() if not log.is_group]
+        self._check_names(tasks, metrics)
+        if added := [name for name in self.new if name not in self.old]:
+            self.warnings.append(f"Left out, as only the new run has them: {some_of(added)}.")
         for name in tasks:
-            if self.old[name].samples and self.new[name].samples:
-                self._pair_task(self.old[name], self.new[name])
-        for key in self.keys:
-            self._pair_group(key)
+            self._add_task(name, metrics)
+        self._check_something_is_paired()
+        for name in (name for name in self.old if name not in tasks):
+            for key in self._keys(name):
+                if not metrics or key[1] in metrics:
+                    self._add_group(key)
 
     def changes(self) -> tuple[Change, list[Change]]:
-        """All questions, and each task and group. Those that are significantly worse come first."""
-        found = [self._change(key) for key in self.keys]
-        found.sort(
-            key=lambda each: (not each["worse"], not each["is_paired"], -(each["drop"] or 0))
-        )
+        """All questions, and each task and group."""
+        tests = sum(line.paired is not None for line in self.lines.values())
+        found = [self._change(key, ALPHA / max(tests, 1)) for key in self.lines]
         return self._overall(), found
 
     def right_to_wrong(self) -> pl.DataFrame | None:
         return pl.concat(self.listed) if self.listed else None
 
-    def _keys(self, shared: list[str], metrics: list[str]) -> list[Key]:
-        keys = [
-            (n, *each) for n in shared for each in self.old[n].scores if each in self.new[n].scores
-        ]
-        if all(self.old[name].members for name, _, _ in keys):
+    def _check_names(self, tasks: list[str], metrics: Sequence[str]) -> None:
+        if not any(name in self.new for name in tasks):
             raise InputError(
-                f"The runs have no task in common: the old has {some_of(self.old)}, and the new "
-                f"{some_of(self.new)}."
+                f"The runs have no task in common: the old has {some_of(self.old) or 'none'}, and "
+                f"the new {some_of(self.new) or 'none'}."
             )
-        if lone := sorted(self.old.keys() ^ self.new.keys()):
-            self.warnings.append(f"Left out, as only one run has them: {some_of(lone)}.")
-        known = dict.fromkeys(metric for _, metric, _ in keys)
+        known = dict.fromkeys(metric for log in self.old.values() for metric, _ in log.scores)
         for name in metrics:
             if name not in known:
-                raise unknown_name("metric", name, known, " in these runs")
-        return [key for key in keys if key[1] in metrics or not metrics]
+                raise unknown_name("metric", name, known, " in the old run")
+        names = set(self.old)
+        for log in (*self.old.values(), *self.new.values()) if self.ignore else ():
+            for metric, filter in log.scores:
+                names |= {*_names((log.name, metric, filter))}
+                names |= checks.setting_names(log.settings(metric, filter))
+        for pattern in self.ignore:
+            if not any(_matches(name, pattern) for name in names):
+                raise unknown_name("name", pattern, sorted(names), " in --ignore")
 
-    def _check_samples(self, tasks: list[str], *paths: Path) -> None:
-        for run, path in zip((self.old, self.new), paths, strict=True):
-            lacking = [name for name in tasks if not run[name].samples]
-            if lacking == tasks:
+    def _check_something_is_paired(self) -> None:
+        if not self.lines:
+            raise InputError("--ignore leaves nothing to compare.")
+        if not any(line.has_questions for line in self.lines.values()):
+            (name, _, _), line = next(iter(self.lines.items()))
+            raise InputError(f"No task can be compared. For {name}, {line.unchecked}.")
+
+    def _is_ignored(self, name: str) -> bool:
+        return any(_matches(name, pattern) for pattern in self.ignore)
+
+    def _keys(self, name: str) -> list[Key]:
+        """Those that are not ignored. A task without scores has one, with no metric."""
+        log = self.old[name]
+        keys = [(name, *each) for each in log.scores]
+        if not keys and not log.is_group:
+            keys = [(name, "", "none")]
+        ignored = [each for each in self.old if self._is_ignored(each)] if self.ignore else []
+        if any(name in self._below(each) for each in ignored):
+            return []
+        return [key for key in keys if not any(map(self._is_ignored, _names(key)))]
+
+    def _below(self, name: str, above: tuple[str, ...] = ()) -> list[str]:
+        """A group's tasks and inner groups, at any depth."""
+        members = self.old[name].members if name in self.old and name not in above else []
+        return [each for m in members for each in (m, *self._below(m, (*above, name)))]
+
+    def _add_task(self, name: str, metrics: Sequence[str]) -> None:
+        every_key = self._keys(name)
+        keys = [key for key in every_key if not metrics or key[1] in metrics]
+        if not keys:
+            self.lines |= dict.fromkeys(every_key, Line(unchecked="--metric names no metric of it"))
+            return
+        try:
+            old, new = self._rows(name)
+        except InputError as error:
+            self.lines |= dict.fromkeys(keys, Line(unchecked=str(error), has_questions=False))
+            return
+        for filter in dict.fromkeys(key[2] for key in keys):
+            rows = old.filter(filter=filter), new.filter(filter=filter)
+            unpaired = checks.other_questions(name, *rows)
+            fault = None if unpaired else self._fault_of_answers(name, *rows)
+            for key in (key for key in keys if key[2] == filter):
+                if key[1:] not in self.new[name].scores:
+                    has = some_of(",".join(each) for each in self.new[name].scores) or "no scores"
+                    self.lines[key] = Line(unchecked=f"the new run lacks this score, and has {has}")
+                elif unpaired:
+                    self.lines[key] = Line(unchecked=unpaired, has_questions=False)
+                else:
+                    line = self._line(key, *rows)
+                    reason = self._other_settings(key) or fault or line.unchecked
+                    self.lines[key] = replace(line, unchecked=reason)
+
+    def _rows(self, name: str) -> tuple[pl.DataFrame, pl.DataFrame]:
+        if name not in self.new:
+            raise InputError("the new run lacks this task")
+        old, new = self.old[name], self.new[name]
+        if not old.scores:
+            raise InputError("the old run has no score for it")
+        for side, log in (("old", old), ("new", new)):
+            if not log.samples:
                 raise InputError(
-                    f"{path} has no samples, so its questions cannot be paired. Run the harness "
-                    "with --log_samples."
+                    f"the {side} run has no samples. Run the harness with --log_samples"
                 )
-            if lacking:
-                self.warnings.append(f"{path} ran {some_of(lacking)} without --log_samples.")
-        for name in tasks:
-            shots = self.old[name].shots, self.new[name].shots
-            if None not in shots and shots[0] != shots[1]:
-                raise InputError(
-                    f"The runs have different few-shot settings: {name} has {shots[0]} examples in "
-                    f"the old one and {shots[1]} in the new. Run both with the same --num_fewshot."
-                )
+        if reason := checks.other_shots(old, new):
+            raise InputError(reason)
+        return old.rows(), new.rows()
 
-    def _pair_task(self, old: TaskLog, new: TaskLog) -> None:
-        all_rows = old.rows(), new.rows()
-        for key in (key for key in self.keys if key[0] == old.name):
-            name, metric, filter = key
-            rows = [each.filter(pl.col("filter") == filter) for each in all_rows]
-            self._check_questions(name, *rows)
-            values = [_numbers(each[metric]) for each in rows]
-            aggregation, direction = old.about(metric).get("aggregation"), _direction(old, metric)
-            if direction is None or not len(values[0]) or np.isnan(values).any():
-                continue
-            pairs = list(zip((old, new), values, strict=True))
-            agrees = all(
-                np.isclose(v.mean(), log.scores[metric, filter], atol=1e-4) for log, v in pairs
-            )
-            if aggregation != "mean" and not (aggregation is None and agrees):
-                continue
-            if not agrees or any(log.questions not in (None, len(v)) for log, v in pairs):
-                self.warnings.append(
-                    f"The samples of {name} disagree with the results files, so the logs may have "
-                    "been cut or mixed up. Its paired scores are computed from the samples."
-                )
-            paired = Paired(values[0], values[1], np.ones(len(values[0])), direction)
-            self.paired[key] = paired
-            if paired.is_share:
-                self.listed.append(_listed(key, *rows).filter(paired.went_wrong))
+    def _other_settings(self, key: Key) -> str | None:
+        old, new = (run[key[0]].settings(*key[1:]) for run in (self.old, self.new))
+        return checks.other_settings(old, new, self._is_ignored)
 
-    def _check_questions(self, task: str, old: pl.DataFrame, new: pl.DataFrame) -> None:
-        if old["doc_id"].is_duplicated().any() or not old["doc_id"].equals(new["doc_id"]):
-            raise InputError(
-                f"The runs have different questions in {task}: {old.height:,} in the old one and "
-                f"{new.height:,} in the new. Run both with the same --limit."
-            )
-        has_hashes = not (old["doc_hash"].has_nulls() or new["doc_hash"].has_nulls())
-        column = "doc_hash" if has_hashes else "doc"
-        if (differs := old[column] != new[column]).any():
-            first = old["doc_id"].filter(differs)[0]
-            raise InputError(
-                f"The runs have different questions in {task}: question {first} "
-                "is not the same. Run both with one version of the task and its data."
-            )
-        if (old["prompt_hash"] != new["prompt_hash"]).any():
+    def _fault_of_answers(self, name: str, old: pl.DataFrame, new: pl.DataFrame) -> str | None:
+        logs = self.old[name], self.new[name]
+        if reason := checks.broken_likelihoods(old["filtered_resps"], new["filtered_resps"]):
+            return reason
+        if any(log.questions not in (None, old.height) for log in logs):
+            return _DISAGREE
+        if not (old["prompt_hash"] != new["prompt_hash"]).any():
+            return None
+        if all(log.has_chat_template for log in logs) or self._is_ignored(checks.PROMPTS):
             self.warnings.append(
-                "The runs have different prompts, perhaps from a chat template or the few-shot "
-                "examples. A change may come from the prompts, and not from the model."
+                "The runs have different prompts, as from different chat templates. A change may "
+                "come from the prompts, and not from the weights."
             )
-
-    def _pair_group(self, key: Key) -> None:
-        """Its members count by their size or equally, whichever gives the score in the results."""
-        name, metric, filter = key
-        if key in self.paired or name not in self.old or not self.old[name].members:
-            return
-        members = [(each, metric, filter) for each in self.old[name].members]
-        for member in members:
-            self._pair_group(member)
-        if name not in self.new or set(self.old[name].members) != set(self.new[name].members):
-            return
-        if any(member not in self.paired for member in members):
-            return
-        parts = [self.paired[member] for member in members]
-        by_size = _joined(parts)
-        total = len(by_size.old)
-        equal = [part.weights * total / (len(parts) * len(part.old)) for part in parts]
-        old, new = (run[name].scores.get((metric, filter)) for run in (self.old, self.new))
-        for joined in (by_size, replace(by_size, weights=np.concatenate(equal))):
-            found = [np.mean(values * joined.weights) for values in (joined.old, joined.new)]
-            if old is None or new is None or np.allclose(found, [old, new], atol=1e-6):
-                self.paired[key] = joined
-                return
-
-    def _change(self, key: Key) -> Change:
-        name, metric, filter = key
-        by = "group" if self.old[name].members else "task"
-        named = {"by": by, "value": name, "metric": metric, "filter": filter}
-        if key in self.paired:
-            return self.paired[key].change(ALPHA / len(self.paired)) | named | {"is_paired": True}
-        old, new = (run[name].scores[metric, filter] for run in (self.old, self.new))
-        direction = _direction(self.old[name], metric)
-        is_defined = bool(np.isfinite([old, new]).all())
+            return None
         return (
-            _unpaired(self.old[name].questions)
-            | named
-            | {
-                "old": old if is_defined else None,
-                "new": new if is_defined else None,
-                "change": new - old if is_defined else None,
-                "drop": direction * (old - new) if direction and is_defined else None,
-            }
+            "the runs have different prompts, perhaps from a chat template or the few-shot "
+            "examples. If that is meant, add --ignore prompts"
         )
 
+    def _line(self, key: Key, old: pl.DataFrame, new: pl.DataFrame) -> Line:
+        name, metric, _ = key
+        aggregation, direction = self.old[name].aggregation(metric), self._direction(key)
+        reported = self._reported(key)
+        for side, score in zip(("old", "new"), reported, strict=True):
+            if not math.isfinite(score):
+                return Line(unchecked=f"the {side} run's score is not a finite number")
+        if direction == UNKNOWN:
+            return Line(unchecked="the run does not say whether higher or lower is better")
+        if aggregation in OVER_THE_CORPUS:
+            cells = pl.concat([old[metric], new[metric]])
+            if cells.str.starts_with("[").all(ignore_nulls=False):
+                return Line()
+        ways = list(readings(aggregation, old[metric], new[metric], direction))
+        fitting = [each for each in ways if _agree(each.scores(), reported)]
+        if not fitting and not (ways and is_known(aggregation)):
+            return Line(unchecked="it is not clear how its score follows from its samples")
+        paired = (fitting or ways)[0]
+        if paired.is_share:
+            self.listed.append(_listed(key, old, new, pl.Series(paired.went_wrong)))
+        return Line(paired, checks.unlike_values(paired) if fitting else _DISAGREE)
+
+    def _add_group(self, key: Key) -> None:
+        name, metric, filter = key
+        tasks = [each for each in self._below(name) if each in self.old]
+        own = [(t, metric, filter) for t in dict.fromkeys(tasks) if not self.old[t].is_group]
+        own = [each for each in own if each[1:] in self.old[each[0]].scores]
+        if any(each not in self.lines for each in own):
+            return  # its score includes a task that is ignored
+        lines = [self.lines[each] for each in own]
+        parts = [line.paired for line in lines if line.paired and line.paired.is_mean]
+        reported = self._reported(key)
+        if unchecked := [each[0] for each in own if self.lines[each].unchecked]:
+            line = Line(unchecked=f"it includes {some_of(unchecked)}")
+        elif not np.isfinite(reported).all():
+            line = Line(unchecked="one of the runs has no finite score for this group")
+        elif len(parts) < len(lines) or not parts:
+            line = Line()
+        else:
+            fitting = (each for each in _weightings(parts) if _agree(each.scores(), reported))
+            line = Line(next(fitting, None))
+        self.lines[key] = line
+
+    def _reported(self, key: Key) -> list[float]:
+        logs = (run.get(key[0]) for run in (self.old, self.new))
+        return [log.scores.get(key[1:], math.nan) if log else math.nan for log in logs]
+
+    def _direction(self, key: Key) -> int:
+        logs = [self.old[name] for name in (key[0], *self._below(key[0])) if name in self.old]
+        said = [each for log in logs if (each := log.higher_is_better(key[1])) is not None]
+        if not said:
+            return UNKNOWN
+        return HIGHER if said[0] else LOWER
+
+    def _change(self, key: Key, alpha: float) -> Change:
+        (name, metric, filter), line = key, self.lines[key]
+        if line.paired:
+            change = line.paired.change(alpha) | {"is_paired": True}
+        else:
+            change = _unpaired(self.old[name], *self._reported(key), self._direction(key))
+        by = "group" if self.old[name].is_group else "task"
+        change |= {"by": by, "value": name, "metric": metric, "filter": filter, "measure": metric}
+        if line.unchecked:
+            return change | {"unchecked": line.unchecked, "worse": False}
+        if change["drop"] is None:
+            return change | {"unchecked": "its change is undefined"}
+        return change
+
     def _overall(self) -> Change:
-        """Each question counts once, by the share that the old model did best on in its task."""
-        best: dict[str, Paired] = {}
-        for (name, _, _), paired in self.paired.items():
-            is_better = name not in best or paired.old.mean() > best[name].old.mean()
-            if paired.is_share and not self.old[name].members and is_better:
-                best[name] = paired
-        return _joined(list(best.values())).change(ALPHA) if best else _unpaired(0)
+        """Each question counts once, with its mean over all its task's shares."""
+        by_task: dict[str, list[Paired]] = {}
+        for (name, _, _), line in self.lines.items():
+            if line.paired and line.paired.is_share and not self.old[name].is_group:
+                by_task.setdefault(name, []).append(line.paired)
+        if not by_task:
+            return _unpaired(None, math.nan, math.nan, UNKNOWN)
+        return _joined([_averaged(each) for each in by_task.values()]).change(ALPHA)
+
+
+_DISAGREE = "its samples disagree with the results files, so the logs may have been cut or mixed up"
+
+
+def _names(key: Key) -> tuple[str, ...]:
+    """All by which --ignore can name a line."""
+    task, metric, filter = key
+    return task, metric, filter, f"{task}:{metric}", f"{task}:{filter}", ":".join(key)
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatchcase(name, pattern)
+
+
+def _agree(found: list[float], reported: list[float]) -> bool:
+    return bool(np.allclose(found, reported, rtol=1e-4, atol=1e-4))
 
 
 def _joined(parts: list[Paired]) -> Paired:
-    old, new, weights = (
-        np.concatenate([getattr(part, name) for part in parts])
-        for name in ("old", "new", "weights")
+    old, new, given = (
+        np.concatenate([getattr(part, name) for part in parts]) for name in ("old", "new", "given")
     )
-    return Paired(old, new, weights, parts[0].direction)
+    return Paired(old, new, given, parts[0].direction)
 
 
-def _unpaired(rows: int | None) -> Change:
-    empty = dict.fromkeys(
-        ("by", "value", "old", "new", "change", "drop", "interval", "right_to_wrong")
-    )
-    return empty | {"rows": rows if rows else 0, "worse": False, "is_paired": False}
+def _weightings(parts: list[Paired]) -> list[Paired]:
+    """A group's tasks count by their size, or equally."""
+    equal = [replace(part, given=part.given / part.given.sum()) for part in parts]
+    sized = [replace(part, given=part.given * len(part.given)) for part in equal]
+    return [_joined(sized), _joined(equal)]
 
 
-def _direction(log: TaskLog, metric: str) -> int | None:
-    higher = log.about(metric)["higher_is_better"]
-    if higher is None:
-        return None
-    return HIGHER if higher else LOWER
+def _averaged(shares: list[Paired]) -> Paired:
+    shares = [each for each in shares if len(each.old) == len(shares[0].old)]
+    is_scored = np.array([each.is_scored for each in shares])
+    with np.errstate(invalid="ignore"):
+        old, new = (
+            np.sum([getattr(each, side) for each in shares], axis=0, where=is_scored)
+            / is_scored.sum(axis=0)
+            for side in ("old", "new")
+        )
+    return Paired(old, new, np.ones(len(old)), HIGHER)
 
 
-def _numbers(cells: pl.Series) -> Array:
-    """NaN where a row holds something else, such as a list."""
-    numbers = cells.replace({"true": "1", "false": "0"}).cast(pl.Float64, strict=False)
-    return np.where(numbers.is_finite().fill_null(False), numbers, np.nan)
+def _unpaired(log: TaskLog | None, old: float, new: float, direction: int) -> Change:
+    """As the results files have it."""
+    is_defined = math.isfinite(old) and math.isfinite(new)
+    return {
+        "by": None,
+        "value": None,
+        "rows": (log.questions if log else None) or 0,
+        "measure": "",
+        "old": old if math.isfinite(old) else None,
+        "new": new if math.isfinite(new) else None,
+        "change": new - old if is_defined else None,
+        "drop": direction * (old - new) if direction and is_defined else None,
+        "interval": None,
+        "worse": False,
+        "unchecked": None,
+        "right_to_wrong": None,
+        "is_paired": False,
+    }
 
 
-def _listed(key: Key, old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
+def _listed(key: Key, old: pl.DataFrame, new: pl.DataFrame, chosen: pl.Series) -> pl.DataFrame:
+    old, new = old.filter(chosen), new.filter(chosen)
     names = [
         pl.lit(value).alias(name)
         for name, value in zip(("task", "metric", "filter"), key, strict=True)
@@ -263,8 +332,6 @@ def _answers(rows: pl.DataFrame, metric: str) -> pl.Series:
     responses = rows["filtered_resps"]
     if metric != "acc":
         return responses
-    likelihoods = responses.str.extract_all(_LIKELIHOOD).list.eval(
-        pl.element().str.extract(_LIKELIHOOD).cast(pl.Float64, strict=False)
-    )
-    chosen = "option " + likelihoods.list.arg_max().cast(pl.String)
-    return chosen.zip_with((likelihoods.list.len() > 1).fill_null(False), responses)
+    options = likelihoods(responses)
+    chosen = "option " + options.list.arg_max().cast(pl.String)
+    return chosen.zip_with((options.list.len() > 1).fill_null(False), responses)

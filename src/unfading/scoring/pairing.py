@@ -28,6 +28,7 @@ class Pair:
     truth: Column
     predictions: tuple[str, str]
     warnings: list[str]
+    ids: pl.Series | None
 
     @property
     def columns(self) -> list[Column]:
@@ -43,13 +44,13 @@ class Pair:
 def read_pair(old: Any, new: Any, settings: PredictionSettings) -> Pair:
     """Rows pair by `id`, or else by position, and then the columns that both have must agree."""
     warnings: list[str] = []
-    target, id = settings.truth_column, settings.id
+    target, id = settings.target, settings.id
     named = {"the old predictions": old, "the new predictions": new}
     tables = [open_predictions(source, settings, name) for name, source in named.items()]
     has_truth = [any(map(table.find, [target] if target else TRUTHS)) for table in tables]
     side = int(has_truth[1] and not has_truth[0])
     truth = find_column(tables[side], target, TRUTHS, "--target")
-    predictions = [find_predictions(table, settings.predictions_column, truth) for table in tables]
+    predictions = [find_predictions(table, settings.pred, truth) for table in tables]
     if truth == predictions[side]:
         raise InputError(f"'{truth}' holds the predictions, so it cannot be the truth too.")
     for table, prediction in zip(tables, predictions, strict=True):
@@ -61,8 +62,9 @@ def read_pair(old: Any, new: Any, settings: PredictionSettings) -> Pair:
         warnings.append(f"Only {with_ids[0]} has a column id, so rows are paired by position.")
     if not id and len(with_ids) == 2:
         id = "id"
+    ids = None
     if id:
-        tables = _by_id(tables, id, [truth, *predictions], warnings)
+        tables, ids = _by_id(tables, id, [truth, *predictions], warnings)
     if tables[0].rows != tables[1].rows:
         raise InputError(
             f"The tables have {tables[0].rows:,} and {tables[1].rows:,} rows. They need the same "
@@ -79,7 +81,14 @@ def read_pair(old: Any, new: Any, settings: PredictionSettings) -> Pair:
     first, second = (_taken(table, known) for table in tables)
     warnings += [warning for table in tables for warning in table.sheets[0].warnings]
     own = (first, second)[side], truth
-    return Pair(first, second, own, (predictions[0], predictions[1]), warnings)
+    return Pair(
+        first,
+        second,
+        own,
+        (predictions[0], predictions[1]),
+        warnings,
+        None if ids is None else ids[known],
+    )
 
 
 def _taken(table: Table, rows: Array) -> Table:
@@ -99,31 +108,39 @@ def _last_stage(table: Table, warnings: list[str]) -> Table:
     return _taken(table, np.flatnonzero(stages == stages.max()))
 
 
-def _by_id(tables: list[Table], id: str, scored: list[str], warnings: list[str]) -> list[Table]:
-    """A row that is listed twice counts once, if it says the same both times."""
-    lined, ids = [], []
-    for table in tables:
-        cells = table.texts(id, ("none", "na"))
-        if cells.has_nulls():
-            raise InputError(f"{table.where(cells.is_null().arg_true()[0], id)} is empty.")
-        said = table.sheets[0].frame.select({*filter(None, map(table.find, scored))})
-        distinct = said.with_columns(cells.alias(" id")).select(
-            pl.struct(pl.all()).is_first_distinct()
-        )
-        rows = distinct.to_series().arg_true()
-        if len(twice := rows.filter(~cells[rows].is_first_distinct())):
-            raise InputError(
-                f"{table.where(twice[0], id)}: '{cells[twice[0]]}' came before. --id names a "
-                "column that tells the rows apart."
-            )
-        if repeats := table.rows - len(rows):
-            warnings.append(f"{table.sheets[0].name}: {repeats:,} repeated rows count once each.")
-        rows = rows[cells[rows].arg_sort()]
-        lined.append(_taken(table, rows.to_numpy()))
-        ids.append(set(cells))
-    if lone := sorted(ids[0] ^ ids[1]):
+def _by_id(
+    tables: list[Table], id: str, scored: list[str], warnings: list[str]
+) -> tuple[list[Table], pl.Series]:
+    """Both in the order of the first, which says which rows are neighbours. Also the ids."""
+    old, new = (_once_each(table, id, scored, warnings) for table in tables)
+    both = old.join(new, on="id", how="full", coalesce=True, maintain_order="left")
+    lone = both.filter(pl.col("row").is_null() | pl.col("row_right").is_null())["id"].sort()
+    if len(lone):
         raise InputError(f"{len(lone):,} ids are in only one of the tables: {some_of(lone)}.")
-    return lined
+    rows = both["row"].to_numpy(), both["row_right"].to_numpy()
+    return [_taken(table, own) for table, own in zip(tables, rows, strict=True)], both["id"]
+
+
+def _once_each(table: Table, id: str, scored: list[str], warnings: list[str]) -> pl.DataFrame:
+    """Each id and its row. A row listed twice counts once, if it says the same both times."""
+    cells = table.texts(id, ("none", "na"))
+    if cells.has_nulls():
+        raise InputError(f"{table.where(cells.is_null().arg_true()[0], id)} is empty.")
+    found = pl.DataFrame({"id": cells}).with_row_index("row")
+    if cells.n_unique() == len(cells):
+        return found
+    said = table.sheets[0].frame.select({*filter(None, map(table.find, scored))})
+    distinct = said.with_columns(cells.alias(" id")).select(pl.struct(pl.all()).is_first_distinct())
+    rows = distinct.to_series().arg_true()
+    if len(twice := rows.filter(~cells[rows].is_first_distinct())):
+        raise InputError(
+            f"{table.where(twice[0], id)}: '{cells[twice[0]]}' came before. --id names a "
+            "column that tells the rows apart."
+        )
+    warnings.append(
+        f"{table.sheets[0].name}: {table.rows - len(rows):,} repeated rows count once each."
+    )
+    return found[rows]
 
 
 def _check_agreement(tables: list[Table], column: str, warnings: list[str], is_truth: bool) -> None:

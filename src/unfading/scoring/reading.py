@@ -33,31 +33,13 @@ Column = tuple[Table, str]
 
 
 class PredictionSettings(Dialect):
-    """What both commands take. `gold` is a `target` that holds classes."""
+    """What both commands take."""
 
     target: str | None = None
-    gold: str | None = None
-    y_true: str | None = None  # another name for `target`
-    y_pred: str | None = None  # and for `pred`
     pred: str | None = None
     id: str | None = None
     kind: KindFlag = None
     hierarchy: Any = None
-
-    @property
-    def truth_column(self) -> str | None:
-        return _one_of(self.target, self.y_true, self.gold)
-
-    @property
-    def predictions_column(self) -> str | None:
-        return _one_of(self.pred, self.y_pred)
-
-
-def _one_of(*names: str | None) -> str | None:
-    given = {name for name in names if name}
-    if len(given) > 1:
-        raise InputError("Name one column of the truth, and one of the predictions.")
-    return given.pop() if given else None
 
 
 def open_predictions(source: Any, dialect: Dialect, name: str) -> Table:
@@ -94,7 +76,7 @@ def read_kind(
     columns: Sequence[Column], settings: PredictionSettings, metrics: Mapping[str, Metric]
 ) -> Inferred:
     """`columns` are the truth, and then each model's predictions."""
-    (table, truth), is_gold = columns[0], columns[0][1].lower() == "gold" or bool(settings.gold)
+    (table, truth), is_gold = columns[0], columns[0][1].lower() == "gold"
 
     def numbers() -> list[Array] | None:
         if not _holds_numbers(table, truth):
@@ -209,6 +191,12 @@ def with_scores(
                 f"{table.sheets[0].name}, as `predict --probabilities` writes them."
             )
     return replace(answers, scores=scores, probabilities=probabilities)
+
+
+def are_scores(columns: Sequence[Column], old: Answers) -> bool:
+    """Whether a column of predictions scores one of two classes, and names none."""
+    gold = LabelSets([(name,) for name in old.classes], np.zeros(0, dtype=int))
+    return any(_scores_of_second(column, gold) is not None for column in columns[1:])
 
 
 def _needs_scores(metrics: Mapping[str, Metric]) -> bool:

@@ -53,7 +53,7 @@ def score_predictions(
     table = open_predictions(source, chosen, "the predictions")
     columns = {}
     for part in ("pred", "stage", "task_id", "id"):
-        name = chosen.predictions_column if part == "pred" else getattr(chosen, part)
+        name = getattr(chosen, part)
         columns[part] = table.require(name) if name else table.find(part)
     warnings = list(table.sheets[0].warnings)
     if stream is None:
@@ -61,7 +61,7 @@ def score_predictions(
     else:
         from unfading.scoring.benchmark import score_against
 
-        for part in ("target", "y_true", "gold", "task_id", "kind", "hierarchy"):
+        for part in ("target", "task_id", "kind", "hierarchy"):
             if getattr(chosen, part):
                 raise InputError(f"With a stream the truth is the stream's, so {part} is not used.")
         table.leave_out_totals(columns["id"])
@@ -97,13 +97,13 @@ def _score_file(
 
 def _scored_columns(table: Table, chosen: ScoreSettings) -> list[tuple[str, str]]:
     """For each target, the columns of its truth and of its predictions."""
-    truth, prediction = chosen.truth_column, chosen.predictions_column
+    truth, prediction = chosen.target, chosen.pred
     several: list[tuple[str, str]] = []
     while true := table.find(f"y_true_{len(several)}"):
         several.append((true, table.require(f"y_pred_{len(several)}")))
     # A table may have both usual pairs. A flag of one of them chooses it.
     usual = [("y_true", "y_pred"), ("gold", "pred")]
-    for usual_truth, usual_prediction in usual[::-1] if chosen.gold or chosen.pred else usual:
+    for usual_truth, usual_prediction in usual[::-1] if chosen.pred else usual:
         pair = truth if truth else usual_truth, prediction if prediction else usual_prediction
         if all(map(table.find, pair)):
             return [(table.require(pair[0]), table.require(pair[1]))]
