@@ -17,6 +17,7 @@ from common import in_turns, seconds, show
 from unfading import Lesson, Spec, learners
 from unfading.networks.bodies import resnet32
 from unfading.networks.feeds import PIXEL_STATISTICS
+from unfading.streams.presets import preset_named
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (512, 32, 32, 3), dtype=np.uint8)
 LABELS = np.eye(10, dtype=bool)[np.arange(len(PIXELS)) % 10]
@@ -62,7 +63,7 @@ torch.set_num_threads(1)
 network = nn.Sequential(resnet32(), nn.Linear(64, 10))
 sgd = torch.optim.SGD(network.parameters(), lr=0.1, momentum=0.9, weight_decay=1e-5)
 learner = learners.Naive(epochs=1, first_task_factor=1, lr=0.1)
-learner.start(Spec((32, 32, 3), "labels", 0, "cifar", "cpu"), 0)
+learner.start(Spec((32, 32, 3), "labels", 0, preset_named("cifar"), "cpu"), 0)
 
 ours, usual = in_turns(3, lambda: seconds(our_way), lambda: seconds(usual_way))
 precision = learner.provenance()["precision"]

@@ -73,7 +73,8 @@ def small_classes(seed=0, **settings):
 
 def with_links(stream):
     """A flat stream that does not say so, so that learners look for a hierarchy in it."""
-    return replace(stream, labels=replace(stream.labels, kind=LABELS), recipe="features")
+    labels = replace(stream.labels, kind=LABELS)
+    return replace(stream, labels=labels, preset=LABELS.recipes["features"])
 
 
 def timeless(result):

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self
 
 from numpy.typing import NDArray
 
@@ -13,6 +13,7 @@ from unfading.data.hierarchy import Hierarchy
 from unfading.data.inputs import Inputs
 from unfading.errors import InputError
 from unfading.settings import base
+from unfading.settings.presets import GENERAL_PRESETS, Preset
 from unfading.settings.resolution import (
     DESCRIPTIONS,
     Layer,
@@ -22,7 +23,6 @@ from unfading.settings.resolution import (
     resolve,
 )
 from unfading.state.migrations import later_settings
-from unfading.state.migrations.gradient import kind_of_spec
 from unfading.state.stateful import State, Stateful, pack, unpack
 
 if TYPE_CHECKING:
@@ -44,23 +44,25 @@ class Spec:
     """What a learner knows before any rows. Label outputs start at 0 and grow."""
 
     input_shape: tuple[int, ...]
-    target: Target = "values"
-    outputs: int = 1
-    recipe: str = "table"
-    device: str = "auto"
     kind: KindName = "numbers"
+    outputs: int = 1
+    preset: Preset = GENERAL_PRESETS["table"]
+    device: str = "auto"
     classes: int | None = None  # in the end, where that is known; only estimators need it
     is_encoded_table: bool = False  # if so, the inputs' positions are not those of its columns
     is_text: bool = False  # if so, the inputs are TableRows whose columns are all text
-
-    def __post_init__(self) -> None:
-        if self.target == "labels" and self.kind == "numbers":  # left out
-            object.__setattr__(self, "kind", kind_of_spec(self.recipe))
 
     @property
     def single_label(self) -> bool:
         """True for plain classification, where exactly one class a row is wanted."""
         return self.kind == "class"
+
+
+class Batching(Protocol):
+    """Turns rows into tensors. Whoever makes a Lesson gives it one."""
+
+    def dataset(self, x: Inputs, y: Array, augments: bool) -> "Dataset[tuple[Tensor, Tensor]]": ...
+    def batches(self, x: Inputs, size: int) -> Iterator["Tensor"]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +86,7 @@ class Lesson:
     cumulative: bool = False  # holds all rows so far, as only an upper bound's does
     checkpoint: Callable[[float], None] = field(default=lambda share_done: None, repr=False)
     log: Callable[..., None] = field(default=lambda step, **values: None, repr=False)
-    recipe: str = "table"
+    batching: Batching | None = field(default=None, repr=False)
     test_every: int | None = None
     test: Callable[[int], None] = field(default=lambda step: None, repr=False)
     share: Share | None = field(default=None, repr=False)
@@ -93,16 +95,19 @@ class Lesson:
 
     def dataset(self, validation: bool = False) -> "Dataset[tuple[Tensor, Tensor]]":
         """Pairs of float tensors. Images are normalised, and for training augmented."""
-        from unfading.networks.dataset import LessonDataset
-
         rows = (self.x_val, self.y_val) if validation else (self.x, self.y)
-        return LessonDataset(*rows, self.recipe, augments=not validation)
+        return self._batching().dataset(*rows, augments=not validation)
 
     def batches(self, x: Inputs, size: int = 256) -> Iterator["Tensor"]:
         """Any rows, such as those given to `predict`, in order and as `dataset` gives inputs."""
-        from unfading.networks.dataset import input_batches
+        return self._batching().batches(x, size)
 
-        return input_batches(x, self.recipe, size)
+    def _batching(self) -> Batching:
+        if self.batching is None:
+            raise InputError(
+                "Only a lesson from a stream or from `learn` can give tensors."
+            )
+        return self.batching
 
 
 @dataclass(frozen=True)
@@ -253,11 +258,11 @@ class Learner(Stateful):
 
     def check(self, spec: Spec) -> None:
         """Refuse, with an InputError, a stream that this learner cannot learn."""
-        if spec.target not in self.targets:
+        target = "values" if spec.kind == "numbers" else "labels"
+        if target not in self.targets:
             kinds = {"values": "numeric targets", "labels": "labels"}
             raise InputError(
-                f"{self.name} learns {kinds[self.targets[0]]}, "
-                f"but this stream has {kinds[spec.target]}."
+                f"{self.name} learns {kinds[self.targets[0]]}, but this stream has {kinds[target]}."
             )
 
     def warn(self, message: str) -> None:

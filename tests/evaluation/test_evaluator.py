@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader
 import unfading
 from helpers import ON_LABELS, ROOT, small_labels, small_values, timeless, write_images
 from unfading import Checkpoint, Evaluator, InputError, evaluate, learners, streams
+from unfading.streams.presets import preset_named
 
 
 def overlapping_classes():
@@ -102,7 +103,7 @@ def test_only_the_time_between_a_lesson_and_its_test_is_training(monkeypatch):
 def test_a_data_set_gives_images_as_the_recipe_has_them(tmp_path):
     x = np.random.default_rng(0).integers(1, 256, (20, 8, 8, 3), dtype=np.uint8)
     stream = streams.from_arrays(x, list("ab" * 10), [0] * 20)
-    lesson = replace(stream, recipe="cifar").lesson(0)
+    lesson = replace(stream, preset=preset_named("cifar")).lesson(0)
     scaled = (lesson.x / 255 - [0.5071, 0.4866, 0.4409]) / [0.2009, 0.1984, 0.2023]
     (plain,) = lesson.batches(lesson.x)
     np.testing.assert_allclose(plain.permute(0, 2, 3, 1), scaled, atol=1e-5)

@@ -17,6 +17,7 @@ import unfading
 from helpers import ROOT, small_classes, small_labels, small_values
 from unfading import InputError, evaluate, learners, streams
 from unfading.learners import EWC, Batch, GradientLearner, Plan, Replay, Rows
+from unfading.streams.presets import preset_named
 
 
 def weights(learner, stream):
@@ -95,7 +96,7 @@ def test_a_second_methods_own_defaults_hold():
             cosine_offset: float = 0.5
 
     learner = learners.combine(EWC, Slow, "icarl-cnn")()
-    learner.bind(unfading.Spec((8, 8, 3), "labels", 0, "cifar", "cpu"), 0)
+    learner.bind(unfading.Spec((8, 8, 3), "labels", 0, preset_named("cifar"), "cpu"), 0)
     assert (learner.settings.cosine_offset, learner.settings.keep_epoch) == (0.5, "last")
     assert learner.targets == ("labels",)
 

@@ -18,6 +18,7 @@ from torch import nn
 from helpers import ROOT
 from unfading import Lesson, Spec, learners, metrics
 from unfading.networks.bodies import resnet32
+from unfading.streams.presets import preset_named
 
 TRACES = json.loads((ROOT / "tests/data/iirc-reference-traces.json").read_text())
 IMAGES = np.array(TRACES["images"], np.uint8)
@@ -29,7 +30,7 @@ def with_the_references_weights(method, settings):
     body = nn.Sequential(nn.Conv2d(3, 4, 3, bias=False), nn.BatchNorm2d(4), nn.Tanh(), nn.Flatten())
     body[0].weight.data.copy_(WEIGHTS["conv"])
     learner = learners.make(method, **TRACES["settings"] | settings, network=body)
-    learner.start(Spec((4, 4, 3), "labels", 0, "cifar", "cpu"), 0)
+    learner.start(Spec((4, 4, 3), "labels", 0, preset_named("cifar"), "cpu"), 0)
     head = learner.model.head
 
     def first_values(outputs, *features):

@@ -9,10 +9,11 @@ from helpers import small_classes, small_labels, small_values
 from unfading import InputError, Spec, evaluate, learners, streams
 from unfading.contract import start_afresh
 from unfading.learners import GradientLearner, Naive, Replay
+from unfading.streams.presets import preset_named
 
 
 def started(learner, recipe="split-mnist"):
-    start_afresh(learner, Spec((4,), "labels", 0, recipe, "cpu", "class", 10), 0)
+    start_afresh(learner, Spec((4,), "class", 0, preset_named(recipe), "cpu", 10), 0)
     return learner
 
 

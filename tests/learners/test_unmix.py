@@ -116,7 +116,7 @@ def test_with_few_classes_and_many_rows_it_is_plain_discriminant_analysis():
     y = (rng.random(6000) < 0.2).astype(int)
     x = (rng.normal(size=(6000, 4)) + y[:, None] * [1, 0.5, 0, 0]) @ rng.normal(size=(4, 4))
     learner, labels = learners.Unmix(features=0, ridge=1e-3), np.eye(2, dtype=bool)[y]
-    learner.start(Spec((4,), "labels", 0, "table-classes"), 0)
+    learner.start(Spec((4,), "class", 0), 0)
     for rows, new in ((slice(3000), range(2)), (slice(3000, None), range(2, 2))):
         learner.learn(Lesson(x[rows], labels[rows], x[:0], labels[:0], new))
     theirs = LinearDiscriminantAnalysis().fit(x, y).predict(x)
@@ -155,7 +155,7 @@ def test_too_few_rows_and_singular_covariances_give_sound_answers(pattern, rows,
 
 def test_a_state_too_large_for_memory_is_refused_before_any_work():
     with pytest.raises(InputError, match=r"unmix on 3,000,000 features needs about .* GB"):
-        learners.Unmix().start(Spec((3_000_000,), "labels", 0, "features"), 0)
+        learners.Unmix().start(Spec((3_000_000,), "labels", 0), 0)
 
 
 @pytest.mark.parametrize("megabytes", [0.03, 0.1, 5])

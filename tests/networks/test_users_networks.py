@@ -13,6 +13,7 @@ import unfading
 from helpers import small_labels, small_values
 from unfading import InputError, evaluate, learners, streams
 from unfading.runtime.isolation import seed_globals
+from unfading.streams.presets import preset_named
 from unfading.trainers.plan import Plan, Rows
 from unfading.trainers.timetable import Timetable
 
@@ -165,7 +166,7 @@ def test_replay_with_batches_of_one_row_replays_every_other_step():
 )
 def test_a_total_is_a_limit_except_in_iircs_recipe(recipe, total, kept):
     learner = learners.Replay(total=total, epochs=1, network="mlp", lr=0.01)
-    result = evaluate(learner, replace(streams.load("iirc-toy"), recipe=recipe))
+    result = evaluate(learner, replace(streams.load("iirc-toy"), preset=preset_named(recipe)))
     assert result.cost["stored_rows"] == kept
     assert any("rounded up" in each for each in result.warnings) == (kept > total)
 

@@ -17,6 +17,7 @@ from unfading.networks import feeds
 from unfading.networks.bodies import resnet32, resnet50
 from unfading.networks.model import Model
 from unfading.networks.recipes import Recipe
+from unfading.streams.presets import preset_named
 from unfading.trainers import gradients
 from unfading.trainers.loop import follow_validation
 from unfading.trainers.plan import Plan, Rows, Session
@@ -121,7 +122,7 @@ def test_strength_zero_is_naive_and_warns(method, trainer):
 
 def one_weight(learner, x, y):
     """y = w·x from w = 0."""
-    learner.start(Spec((1,), recipe="ten-part", device="cpu"), 0)
+    learner.start(Spec((1,), preset=preset_named("ten-part"), device="cpu"), 0)
     x, y = np.c_[x].astype(np.float32), np.c_[y].astype(float)
     learner.learn(Lesson(x, y, x[:0], y[:0], range(1)))
     return learner.penalty.weight["body.weight"].item()

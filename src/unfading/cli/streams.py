@@ -173,8 +173,8 @@ def _listing() -> dict[str, dict[str, Any]]:
     from unfading.metrics.built_in import BUILT_IN, built_in
     from unfading.networks.recipes import Recipe
     from unfading.settings.base import plain
-    from unfading.settings.presets import all_presets
     from unfading.streams.image_folders import FolderSettings
+    from unfading.streams.presets import all_presets
     from unfading.streams.registry import BENCHMARKS
     from unfading.streams.tables import TableSettings
     from unfading.study.config import shipped_studies

@@ -12,6 +12,7 @@ from unfading.data.inputs import Inputs
 from unfading.data.limits import check_limit
 from unfading.evaluation.learner_calls import predictions_from
 from unfading.metrics.kinds import KINDS, NUMBERS, Kind
+from unfading.networks.batching import PresetBatching
 from unfading.runtime.isolation import seed_globals
 
 
@@ -57,7 +58,7 @@ class Course:
             x[:0],
             targets[:0],
             range(known, self.outputs),
-            recipe=self.learner.spec.recipe,
+            batching=PresetBatching(self.learner.spec.preset),
             class_names=tuple(str(name) for name in self.classes),
             hierarchy=self.hierarchy,
         )

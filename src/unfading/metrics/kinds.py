@@ -20,20 +20,21 @@ from unfading.metrics.scoreboard import (
     ValueScoreboard,
 )
 from unfading.metrics.scores import Array
+from unfading.settings.presets import GENERAL_PRESETS, Preset
 
 
 @dataclass(frozen=True)
 class Kind:
     name: KindName
     noun: str
-    target: Target  # the coarser word that Spec and Learner.targets use
+    target: Target  # the coarser word that Learner.targets uses
     scoreboard: type[Scoreboard]
     metric: str  # its default
     columns: tuple[str, ...]  # the metrics that tables show beside the one that ranks
     brief: tuple[str, ...]  # those of them that the terminal shows for a benchmark
     brief_for_users: tuple[str, ...]  # and for a user's data
     tunable: tuple[str, ...]
-    recipes: dict[str, str]  # the presets for a table, for a backbone's features, and for images
+    recipes: dict[str, Preset]  # the presets for a table, for a backbone's features, and for images
 
     @property
     def title(self) -> str:
@@ -42,7 +43,7 @@ class Kind:
     def spec(self, inputs: str, input_shape: tuple[int, ...], y: Array) -> Spec:
         """For a learner that is taught batch by batch, whose first targets are `y`."""
         outputs = y[0].size if self.name == "numbers" else 0
-        return Spec(input_shape, self.target, outputs, self.recipes[inputs], "cpu", self.name)
+        return Spec(input_shape, self.name, outputs, self.recipes[inputs], "cpu")
 
     def checked(self, predicted: Array, who: str) -> Array:
         """A learner's predictions, in this kind's type."""
@@ -59,6 +60,12 @@ _RETENTION = ("next", "anytime", "bwt", "la")
 _OF_SETS = ("acc", *_RETENTION, "mean_pw_js", "final_js", "mean_js")
 _OF_CLASSES = ("task_accuracy", "balanced_accuracy", "macro_f1", "auc")
 
+
+def _presets(table: str, features: str, images: str) -> dict[str, Preset]:
+    names = {"table": table, "features": features, "images": images}
+    return {inputs: GENERAL_PRESETS[name] for inputs, name in names.items()}
+
+
 NUMBERS = Kind(
     "numbers",
     "numbers",
@@ -69,7 +76,7 @@ NUMBERS = Kind(
     brief=("bwt", "la", "fwt"),
     brief_for_users=("next", "bwt", "la"),
     tunable=("acc", *_RETENTION),
-    recipes=dict.fromkeys(("table", "features", "images"), "table"),
+    recipes=_presets("table", "table", "table"),
 )
 CLASS = Kind(
     "class",
@@ -81,7 +88,7 @@ CLASS = Kind(
     brief=("mean_pw_js", "task_accuracy", "bwt"),
     brief_for_users=("next", "balanced_accuracy", "bwt"),
     tunable=(*_OF_SETS, *_OF_CLASSES),
-    recipes={inputs: f"{inputs}-classes" for inputs in ("table", "features", "images")},
+    recipes=_presets("table-classes", "features-classes", "images-classes"),
 )
 LABELS = Kind(
     "labels",
@@ -93,7 +100,7 @@ LABELS = Kind(
     brief=("mean_pw_js", "final_js", "bwt"),
     brief_for_users=("next", "mean_pw_js", "bwt"),
     tunable=_OF_SETS,
-    recipes={"table": "table-labels", "features": "features", "images": "images"},
+    recipes=_presets("table-labels", "features", "images"),
 )
 KINDS: dict[str, Kind] = {kind.name: kind for kind in (NUMBERS, CLASS, LABELS)}
 

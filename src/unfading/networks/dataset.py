@@ -11,14 +11,14 @@ from unfading.contract import Array
 from unfading.data.inputs import Inputs
 from unfading.networks.feeds import Feed, make_feed
 from unfading.networks.recipes import Recipe
-from unfading.settings.presets import preset_named
+from unfading.settings.presets import Preset
 
 
 class LessonDataset(Dataset[tuple[Tensor, Tensor]]):
     """Augmentation draws from PyTorch's generator, which a DataLoader seeds for each worker."""
 
-    def __init__(self, x: Inputs, y: Array, recipe: str, augments: bool) -> None:
-        self.feed, self.augments = _feed(x, recipe), augments
+    def __init__(self, x: Inputs, y: Array, preset: Preset, augments: bool) -> None:
+        self.feed, self.augments = _feed(x, preset), augments
         self.targets = torch.tensor(y)
 
     def __len__(self) -> int:
@@ -35,9 +35,9 @@ class LessonDataset(Dataset[tuple[Tensor, Tensor]]):
         return list(zip(inputs, targets, strict=True))
 
 
-def input_batches(x: Inputs, recipe: str, size: int) -> Iterator[Tensor]:
-    return _feed(x, recipe).in_order(size)
+def input_batches(x: Inputs, preset: Preset, size: int) -> Iterator[Tensor]:
+    return _feed(x, preset).in_order(size)
 
 
-def _feed(x: Inputs, recipe: str) -> Feed:
-    return make_feed(x, Recipe(**preset_named(recipe).recipe), torch.device("cpu"))
+def _feed(x: Inputs, preset: Preset) -> Feed:
+    return make_feed(x, Recipe(**preset.recipe), torch.device("cpu"))

@@ -34,7 +34,7 @@ class Model(nn.Module):
 
     def __init__(self, recipe: Recipe, spec: Spec, seed: int) -> None:
         super().__init__()
-        self.recipe, self.target = recipe, spec.target
+        self.recipe, self.on_labels = recipe, spec.kind != "numbers"
         self.objective = objective_for(recipe, spec)
         self.device = model_device(recipe, spec)
         self.input_shape, self.seed, self.grown = spec.input_shape, seed, 0

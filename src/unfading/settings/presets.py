@@ -1,6 +1,6 @@
 """Presets: the settings that gradient methods start from on a stream.
 
-A stream names its preset in `recipe`. The presets for users' own data are here. A benchmark's are
+A stream holds its preset. The presets for users' own data are here. A benchmark's are
 in its own file.
 """
 
@@ -8,7 +8,6 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from unfading.errors import unknown_name
 from unfading.settings.resolution import Layer, Source
 
 Values = dict[str, Any]
@@ -21,7 +20,7 @@ class BySize:
     values: tuple[Any, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Preset:
     name: str
     recipe: Values  # for every gradient method
@@ -32,6 +31,9 @@ class Preset:
     rounds_buffer_up: bool = False  # each class's share of `total`, as the IIRC paper does
     epochs_at_once: int | None = None  # for training on all tasks as one
     worker_bytes: float = 0.8e9  # what one run needs beside its data
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     @property
     def family(self) -> str:
@@ -70,7 +72,7 @@ _IMAGES: Values = {
 }
 ON_PIXELS = ("naive", "replay", "icarl-norm")
 
-GENERAL_PRESETS = (
+_GENERAL = (
     Preset("table", _TABLE, {"joint": {"steps": 3000, "lr": 3e-3}}),
     Preset("table-labels", _TABLE_LABELS, {"joint": {"steps": 3000}}),
     Preset("table-classes", _TABLE_LABELS | ONE_CLASS, {"joint": {"steps": 3000, "lr": 3e-3}}),
@@ -79,6 +81,7 @@ GENERAL_PRESETS = (
     Preset("images", _IMAGES, default_methods=ON_PIXELS),
     Preset("images-classes", _IMAGES | ONE_CLASS, default_methods=ON_PIXELS),
 )
+GENERAL_PRESETS = {preset.name: preset for preset in _GENERAL}
 
 HUGGING_FACE = "hf:"  # how the name of such a network starts
 # In place of the stream's preset, whose rates and epochs are for training from scratch.
@@ -100,26 +103,6 @@ FINE_TUNING = {
     "class": Preset("fine-tuning", _FINE_TUNING | SOFTMAX, _FEWER_IMPORTANCE_ROWS),
     "labels": Preset("fine-tuning", _FINE_TUNING, _FEWER_IMPORTANCE_ROWS),
 }
-
-
-def all_presets() -> dict[str, Preset]:
-    # The one import from a higher layer: a Spec or a stored learner has only a preset's name.
-    from unfading.streams.registry import BENCHMARKS
-
-    presets = list(GENERAL_PRESETS)
-    for benchmark in BENCHMARKS.values():
-        presets += benchmark.presets
-    return {preset.name: preset for preset in presets}
-
-
-def preset_named(name: str) -> Preset:
-    for preset in GENERAL_PRESETS:
-        if preset.name == name:
-            return preset
-    presets = all_presets()
-    if name not in presets:
-        raise unknown_name("recipe", name, presets)
-    return presets[name]
 
 
 def preset_layers(preset: Preset, methods: list[str], total: int | None) -> list[Layer]:

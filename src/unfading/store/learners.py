@@ -15,7 +15,8 @@ from unfading.learners.registry import is_shipped, make_seeded, method_class
 from unfading.runtime.files import user_path, writable_folder
 from unfading.runtime.isolation import isolated
 from unfading.settings.base import spell
-from unfading.settings.presets import HUGGING_FACE
+from unfading.settings.presets import GENERAL_PRESETS, HUGGING_FACE
+from unfading.state.migrations.specs import upgrade_spec
 from unfading.state.stateful import State, pack, unpack
 from unfading.store.state_file import read_state, write_state
 
@@ -46,7 +47,7 @@ def learner_content(learner: Learner) -> dict[str, Any]:
         "learner": vars(learner.saved_state()),
         "method": learner.name,
         "settings": stored_settings(learner),
-        "spec": vars(learner.spec),
+        "spec": stored_spec(learner.spec),
         "seed": learner.seed,
     }
     if isinstance(learner, Estimator):
@@ -54,10 +55,29 @@ def learner_content(learner: Learner) -> dict[str, Any]:
     return content
 
 
+def stored_spec(spec: Spec) -> dict[str, Any]:
+    stored = dict(vars(spec))
+    stored["recipe"] = stored.pop("preset").name
+    return stored
+
+
+def restored_spec(stored: dict[str, Any]) -> Spec:
+    fields = dict(stored)
+    upgrade_spec(fields)
+    name = fields.pop("recipe")
+    if name in GENERAL_PRESETS:
+        return Spec(**fields, preset=GENERAL_PRESETS[name])
+    from unfading.streams.presets import preset_named  # loads every benchmark, which is slow
+
+    return Spec(**fields, preset=preset_named(name))
+
+
 def restored_learner(content: dict[str, Any], method: Any, device: str) -> Learner:
     learner = untrained_learner(content, method)
     with isolated(loads_scipy=False):
-        Course.start(learner, replace(Spec(**content["spec"]), device=device), content["seed"])
+        Course.start(
+            learner, replace(restored_spec(content["spec"]), device=device), content["seed"]
+        )
         if method is not None:
             stored = learner.later_settings() | content["settings"]
             _check_same(learner, content["method"], stored, content.get("at_default", []))

@@ -31,7 +31,7 @@ class Benchmark:
     summary: str
     build: Builder
     settings: type[Settings]
-    # Those that its streams name as their recipe. They hold the published settings of each method
+    # Those that its streams have. They hold the published settings of each method
     # and the default methods.
     presets: tuple[Preset, ...] = ()
     seeds: str | None = None  # for `run`. If None, it depends on how long a run takes.

@@ -90,7 +90,7 @@ def open_images(folder: str | Path, /, **settings: Any) -> Callable[[int], Strea
             y,
             tasks,
             labels,
-            recipe=labels.kind.recipes["features" if chosen.backbone else "images"],
+            preset=labels.kind.recipes["features" if chosen.backbone else "images"],
             seed=seed,
             settings=chosen.as_json(),
             row_names=images.row_names,

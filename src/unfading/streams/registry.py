@@ -14,7 +14,7 @@ from unfading.metrics.kinds import CLASS
 from unfading.metrics.moments import is_very_skewed
 from unfading.runtime.files import user_path
 from unfading.settings.base import plain
-from unfading.settings.presets import ON_PIXELS, preset_named
+from unfading.settings.presets import ON_PIXELS
 from unfading.streams.benchmark import Benchmark
 from unfading.streams.benchmarks.iirc import IIRC_BENCHMARKS
 from unfading.streams.benchmarks.iirc_tiny import IIRC_TINY
@@ -148,7 +148,7 @@ def _open_path(source: str, path: Path, settings: dict[str, Any]) -> Callable[[i
 
 def default_methods(stream: Stream) -> list[str]:
     """The preset's, or else those that can take the stream's inputs in reasonable time."""
-    if named := preset_named(stream.recipe).default_methods:
+    if named := stream.preset.default_methods:
         return list(named)
     if stream.unencoded and stream.name in BENCHMARKS:
         return [f"{method}:network=hf:{SENTENCE_MODEL}" for method in ("naive", "replay")]
@@ -164,7 +164,7 @@ def default_methods(stream: Stream) -> list[str]:
         return list(ON_PIXELS)
     if is_patches(stream.settings.get("backbone")):  # joint takes ten minutes there
         return ["naive", "replay", "unmix"]
-    is_table = stream.recipe == stream.kind.recipes["table"]
+    is_table = stream.preset == stream.kind.recipes["table"]
     if is_table and stream.pretrained:  # trees are slow on embeddings
         methods = ["naive", "replay", "unmix"]
         return [*methods, "ridge"] if stream.kind is CLASS else methods

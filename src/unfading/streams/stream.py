@@ -13,6 +13,8 @@ from unfading.data.large_arrays import rows_of
 from unfading.data.limits import check_limit
 from unfading.errors import InputError, needs_sentence_model, some_of
 from unfading.metrics.kinds import LABELS, NUMBERS, Kind
+from unfading.networks.batching import PresetBatching
+from unfading.settings.presets import GENERAL_PRESETS, Preset
 from unfading.state.hashing import fingerprint, generator
 
 
@@ -59,7 +61,7 @@ class Stream:
     y: Array
     tasks: tuple[Task, ...]
     labels: Labels | None = None
-    recipe: str = "table"
+    preset: Preset = GENERAL_PRESETS["table"]
     seed: int = 0
     settings: dict[str, Any] = field(default_factory=dict)
     pretrained: bool = False
@@ -99,7 +101,7 @@ class Stream:
     def spec(self, device: str = "auto") -> Spec:
         kind, outputs = self.kind, 0 if self.labels else self.y.shape[1]
         classes = self.outputs[-1] if self.labels else None
-        spec = Spec(self.x.shape[1:], kind.target, outputs, self.recipe, device, kind.name, classes)
+        spec = Spec(self.x.shape[1:], kind.name, outputs, self.preset, device, classes)
         is_text = isinstance(self.x, TableRows) and self.x.frame.columns == list(self.unencoded)
         return replace(spec, is_encoded_table=self.table is not None, is_text=is_text)
 
@@ -183,7 +185,14 @@ class Stream:
         x, x_val = rows_of(self.x, train), rows_of(self.x, validation)
         names = self.labels.classes[: self.outputs[stage]] if self.labels else ()
         return Lesson(
-            x, y, x_val, y_val, new_outputs, cumulative, recipe=self.recipe, class_names=names
+            x,
+            y,
+            x_val,
+            y_val,
+            new_outputs,
+            cumulative,
+            batching=PresetBatching(self.preset),
+            class_names=names,
         )
 
     def lesson_sizes(self, privilege: Privilege | None = None) -> list[LessonSize]:

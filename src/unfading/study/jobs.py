@@ -308,7 +308,7 @@ class JobMaker:
         libraries = {name: v for name, v in known["libraries"].items() if name != "unfading"}
         return fingerprint(
             [header.method, header.method_settings, header.seed, code, known["code"]],
-            [header.stream, header.stream_seed, stream.recipe, known["data"], known["origin"]],
+            [header.stream, header.stream_seed, stream.preset.name, known["data"], known["origin"]],
             [self.options.that_change_results(), self.metric_code, self.metric_versions],
             [RESULTS_VERSION, libraries, known["is_trial"]],
         )

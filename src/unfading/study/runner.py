@@ -14,7 +14,6 @@ from unfading.errors import InputError
 from unfading.result import Result
 from unfading.runtime.devices import pick_device
 from unfading.runtime.files import user_path
-from unfading.settings.presets import preset_named
 from unfading.settings.run_options import RunOptions
 from unfading.store.results import RunStore, check_results_folder
 from unfading.study.cluster import DaskWorkers, ExecutorWorkers
@@ -138,7 +137,7 @@ def default_workers(jobs: Sequence[Job], threads: int) -> int:
         import torch
 
         count = torch.accelerator.device_count() if job.options.device == "auto" else 1
-    each = preset_named(stream.recipe).worker_bytes + 5 * getattr(stream.x, "nbytes", 0)
+    each = stream.preset.worker_bytes + 5 * getattr(stream.x, "nbytes", 0)
     return max(
         1, min(int(count), int(min(psutil.virtual_memory().available, memory_limit()) // each))
     )

@@ -33,7 +33,7 @@ class FusedTrainer:
         self.moments = {"exp_avg": FIRST_MOMENT, "exp_avg_sq": SECOND_MOMENT}
         if not self.is_adam:
             self.moments = {"momentum_buffer": FIRST_MOMENT} if recipe.momentum else {}
-        penalized, softmax = bool(plan.penalty and plan.penalty.weight), model.target == "labels"
+        penalized, softmax = bool(plan.penalty and plan.penalty.weight), model.on_labels
         is_plain = not (self.moments or penalized or plan.path_integral)
         sample = self.x[:: len(self.x) // 256 + 1]
         is_sparse = is_plain and recipe.batch_size <= 32 and bool(np.mean(sample != 0) < 1 / 3)

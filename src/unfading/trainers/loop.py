@@ -31,7 +31,7 @@ class Trainer(Protocol):
 def why_not_fused(model: Model, custom_step: bool) -> str | None:
     if custom_step:
         return "this method changes the loss or the gradients"
-    recipe, on_labels = model.recipe, model.target == "labels"
+    recipe, on_labels = model.recipe, model.on_labels
     if model.dense_layers() is None:
         return "it trains only the float32 MLP, with a linear head"
     if not all(weight.requires_grad for weight in model.parameters()):

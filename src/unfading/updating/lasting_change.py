@@ -17,6 +17,7 @@ from unfading.evaluation.course import Course
 from unfading.metrics.built_in import BUILT_IN
 from unfading.metrics.changes import changes
 from unfading.state.stateful import State, pack, unpack
+from unfading.store.learners import restored_spec, stored_spec
 from unfading.store.state_file import read_state, write_state
 from unfading.updating.batch_scores import arrival_answers, constant_answers
 from unfading.updating.batches import NewRows
@@ -38,7 +39,7 @@ class Refusals:
     def load(cls, folder: Path, saved: SavedModel) -> Self:
         with suppress(UnfadingError, FileNotFoundError):  # a damaged record starts the count again
             content = unpack(read_state(folder / REFUSED_FILE)[0])
-            trial = _untrained(saved, Spec(**content["spec"]))
+            trial = _untrained(saved, restored_spec(content["spec"]))
             trial.learner.restore(State(**content["learner"]))
             trial.classes, trial.batches = content["classes"], [{}]
             return cls(content["fingerprints"], trial)
@@ -61,7 +62,7 @@ class Refusals:
             trial.course.teach_rows(batch.x[~batch.held], batch.y[~batch.held])
             content = {
                 "fingerprints": self.fingerprints,
-                "spec": vars(trial.learner.spec),
+                "spec": stored_spec(trial.learner.spec),
                 "learner": vars(trial.learner.state()),
                 "classes": trial.classes,
             }

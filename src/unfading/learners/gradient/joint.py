@@ -6,7 +6,6 @@ from unfading.learners.gradient.learner import GradientLearner
 from unfading.learners.gradient.memory import Memory
 from unfading.learners.gradient.parts import REPLAY
 from unfading.networks.recipes import Recipe
-from unfading.settings.presets import preset_named
 from unfading.settings.resolution import Layer, Source
 from unfading.trainers.plan import Plan
 
@@ -29,7 +28,7 @@ class Joint(GradientLearner):
         return "all_at_once" if self.settings.at_once else "all_rows"
 
     def default_layers(self, spec: Spec) -> list[Layer]:
-        layers, epochs = super().default_layers(spec), preset_named(spec.recipe).epochs_at_once
+        layers, epochs = super().default_layers(spec), spec.preset.epochs_at_once
         if self.settings.at_once and epochs:
             layers.append(Layer(Source.PRESET, {"epochs": epochs}))
         return layers

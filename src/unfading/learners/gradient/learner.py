@@ -17,7 +17,7 @@ from unfading.networks.model import Model
 from unfading.networks.published import PublishedDraws
 from unfading.networks.recipes import Recipe, check_recipe
 from unfading.settings.base import is_ours
-from unfading.settings.presets import FINE_TUNING, preset_layers, preset_named
+from unfading.settings.presets import FINE_TUNING, preset_layers
 from unfading.settings.resolution import Layer, Source, declared_by_user, merged
 from unfading.state.hashing import generator
 from unfading.trainers.loop import takes_fused, warm_up
@@ -90,7 +90,7 @@ class GradientLearner(Learner):
         return isinstance(self.settings, Recipe) and self.settings.is_fine_tuned
 
     def default_layers(self, spec: Spec) -> list[Layer]:
-        preset = FINE_TUNING[spec.kind] if self.takes_raw_inputs() else preset_named(spec.recipe)
+        preset = FINE_TUNING[spec.kind] if self.takes_raw_inputs() else spec.preset
         own = self.recipes.get("*", {}) | self.recipes.get(preset.family, {})
         declared = declared_by_user(self.Settings)
         owner = next(each for each in type(self).__mro__ if "recipes" in vars(each))

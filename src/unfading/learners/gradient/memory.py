@@ -14,7 +14,6 @@ from unfading.errors import InputError
 from unfading.learners.gradient.learner import GradientLearner
 from unfading.learners.gradient.parts import REPLAY
 from unfading.networks.recipes import Recipe
-from unfading.settings.presets import preset_named
 from unfading.settings.resolution import Layer, Source, merged
 from unfading.state.hashing import generator
 from unfading.state.stateful import Stateful
@@ -99,7 +98,7 @@ class MemoryLearner(GradientLearner):
     def default_layers(self, spec: Spec) -> list[Layer]:
         layers = super().default_layers(spec)
         below = merged(self.Settings, layers)
-        total = preset_named(spec.recipe).usual_total
+        total = spec.preset.usual_total
         if total is None and (below.get("reservoir") or getattr(self.settings, "reservoir", False)):
             total = USUAL_RESERVOIR
         if total is not None:
@@ -161,7 +160,7 @@ class MemoryLearner(GradientLearner):
         x = lesson.x[rows]
         self.memory.add(x, y=lesson.y[rows], group=group, rank=rank, **self.remember(x))
         if total is not None:
-            rounds_up = preset_named(self.spec.recipe).rounds_buffer_up
+            rounds_up = self.spec.preset.rounds_buffer_up
             self.memory.trim(most, None if rounds_up else total)
             if len(self.memory) > total:
                 self.warn(f"As in IIRC, each class's share of total={total} is rounded up.")

@@ -17,7 +17,7 @@ from unfading.readers.images.folders import ImageSet
 from unfading.readers.images.imagenet import read_imagenet
 from unfading.result import Result
 from unfading.settings.base import checked_seed
-from unfading.settings.presets import ON_PIXELS, Preset
+from unfading.settings.presets import GENERAL_PRESETS, ON_PIXELS, Preset
 from unfading.streams.benchmark import Benchmark
 from unfading.streams.benchmarks.split import check_cifar_size
 from unfading.streams.image_streams import ImageStreamSettings, as_seen
@@ -113,13 +113,13 @@ def iirc(name: str = "iirc-cifar", seed: int = 0, **settings: Any) -> Stream:
     if name.endswith("cifar"):
         check_cifar_size(chosen)
         images = read_cifar(CIFAR100, chosen.data)
-        recipe, share = CIFAR.name, Fraction(1, 10)
+        preset, share = CIFAR, Fraction(1, 10)
     else:
         images = read_imagenet(chosen.data, tuple(about.folders))
-        recipe, share = IMAGENET.name, Fraction(1, 25)
+        preset, share = IMAGENET, Fraction(1, 25)
     notes = {"order": number if chosen.order == "official" else "drawn"}
     rule = Rule(about.hierarchy, about.layout, order, share)
-    return refined_images(name, images, rule, chosen, recipe, 224, seed, notes)
+    return refined_images(name, images, rule, chosen, preset, 224, seed, notes)
 
 
 def refined_images(
@@ -127,12 +127,12 @@ def refined_images(
     images: ImageSet,
     rule: Rule,
     chosen: BenchmarkSettings,
-    recipe: str,
+    preset: Preset,
     size: int,
     seed: int,
     notes: dict[str, Any],
 ) -> Stream:
-    """`recipe` and `size` are for training on the pixels."""
+    """`preset` and `size` are for training on the pixels."""
     train = {leaf: images.train[leaf] for leaf in rule.layout}
     splits = Splits.cut(train, images.test, rule.validation_share)
     y, tasks, labels = refine(splits, rule.hierarchy, rule.order, len(images.x))
@@ -142,7 +142,7 @@ def refined_images(
         y,
         tasks,
         labels,
-        recipe="features" if chosen.backbone else recipe,
+        preset=GENERAL_PRESETS["features"] if chosen.backbone else preset,
         seed=seed,
         settings=chosen.as_json(),
         notes={"source": images.source} | notes,

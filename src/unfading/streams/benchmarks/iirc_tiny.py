@@ -8,6 +8,7 @@ from unfading.data.hierarchy import Hierarchy
 from unfading.readers.images.tiny_imagenet import read_tiny_imagenet
 from unfading.result import Result
 from unfading.settings.base import checked_seed
+from unfading.settings.presets import GENERAL_PRESETS
 from unfading.streams.benchmark import Benchmark
 from unfading.streams.benchmarks.iirc import (
     BenchmarkSettings,
@@ -31,7 +32,8 @@ def iirc_tiny_imagenet(seed: int = 0, **settings: Any) -> Stream:
     hierarchy = covered_hierarchy(list(images.train))
     order = draw_order(hierarchy, FIRST_CLASSES, LATER_CLASSES, checked_seed(seed))
     rule = Rule(hierarchy, list(images.train), chosen.first_tasks(order, NAME), Fraction(1, 10))
-    return refined_images(NAME, images, rule, chosen, "images", 64, seed, {"order": "drawn"})
+    preset = GENERAL_PRESETS["images"]
+    return refined_images(NAME, images, rule, chosen, preset, 64, seed, {"order": "drawn"})
 
 
 def covered_hierarchy(leaves: list[str]) -> Hierarchy:

@@ -67,7 +67,7 @@ def intents(name: str, seed: int = 0, **settings: Any) -> Stream:
         y,
         tasks,
         labels,
-        recipe=FEATURES_SOFTMAX.name,
+        preset=FEATURES_SOFTMAX,
         seed=seed,
         settings=chosen.as_json(),
         pretrained=chosen.backbone is not None,

@@ -57,7 +57,7 @@ def split_mnist(name: str, seed: int = 0, **settings: Any) -> Stream:
     if chosen.backbone:
         return split_images(name, images, chosen, seed, 28)
     form = chosen.padding, chosen.normalize
-    stream = split(name, images, chosen, seed, "split-mnist")
+    stream = split(name, images, chosen, seed, _SPLIT)
     stream = replace(
         stream, x=_vectors(images, *form)[0], inputs_id=fingerprint(images.fingerprint, form)
     )
@@ -85,7 +85,7 @@ def rearranged_mnist(name: str, seed: int = 0, **settings: Any) -> Stream:
         y,
         tasks,
         labels,
-        recipe=name,
+        preset=_DOMAINS[name],
         seed=seed,
         settings=chosen.as_json(),
         inputs_id=fingerprint(images.fingerprint, chosen.padding, chosen.normalize, sources),
@@ -220,14 +220,19 @@ def _preset(name: str, recipe: Values, own: dict[str, Values]) -> Preset:
     )
 
 
+_SPLIT = _preset("split-mnist", {"batch_size": 10}, _ON_SPLIT)
+_DOMAINS = {
+    "permuted-mnist": _preset("permuted-mnist", {"lr": 0.2}, _ON_PERMUTED),
+    "rotated-mnist": _preset("rotated-mnist", {"lr": 0.2}, _ON_ROTATED),
+}
+
+
 def _split_benchmark(name: str, summary: str) -> Benchmark:
-    preset = _preset("split-mnist", {"batch_size": 10}, _ON_SPLIT)
-    return Benchmark(name, summary, partial(split_mnist, name), SplitMnistSettings, (preset,))
+    return Benchmark(name, summary, partial(split_mnist, name), SplitMnistSettings, (_SPLIT,))
 
 
-def _domain_benchmark(name: str, summary: str, methods: dict[str, Values]) -> Benchmark:
-    preset = _preset(name, {"lr": 0.2}, methods)
-    build = partial(rearranged_mnist, name)
+def _domain_benchmark(name: str, summary: str) -> Benchmark:
+    preset, build = _DOMAINS[name], partial(rearranged_mnist, name)
     return Benchmark(
         name, summary, build, DomainSettings, (preset,), seeds="0", can_stop_early=True
     )
@@ -236,6 +241,6 @@ def _domain_benchmark(name: str, summary: str, methods: dict[str, Values]) -> Be
 MNIST_BENCHMARKS = (
     _split_benchmark("split-mnist", "Two digits a task."),
     _split_benchmark("split-fashion-mnist", "Two kinds of clothing a task."),
-    _domain_benchmark("permuted-mnist", "Each task permutes the pixels.", _ON_PERMUTED),
-    _domain_benchmark("rotated-mnist", "Each task turns the digits.", _ON_ROTATED),
+    _domain_benchmark("permuted-mnist", "Each task permutes the pixels."),
+    _domain_benchmark("rotated-mnist", "Each task turns the digits."),
 )

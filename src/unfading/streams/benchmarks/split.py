@@ -117,13 +117,13 @@ def split_images(
     size: int,
     on_pixels: Preset = IMAGES_SOFTMAX,
 ) -> Stream:
-    recipe = (FEATURES_SOFTMAX if chosen.backbone else on_pixels).name
+    preset = FEATURES_SOFTMAX if chosen.backbone else on_pixels
     is_part = sum(chosen.sizes(len(images.train))) < len(images.train)
-    return as_seen(split(name, images, chosen, seed, recipe), images, chosen, size, is_part)
+    return as_seen(split(name, images, chosen, seed, preset), images, chosen, size, is_part)
 
 
 def split(
-    name: str, images: ImageSet, chosen: ClassSplitSettings, seed: int, recipe: str
+    name: str, images: ImageSet, chosen: ClassSplitSettings, seed: int, preset: Preset
 ) -> Stream:
     """A stream of the images as they were read. The classes are numbered as in `images.train`."""
     classes = list(images.train)
@@ -136,7 +136,7 @@ def split(
         y,
         chosen.sampled(tasks, seed),
         labels,
-        recipe=recipe,
+        preset=preset,
         seed=seed,
         settings=chosen.as_json() | {"tasks": len(tasks)},
         notes={"source": images.source},

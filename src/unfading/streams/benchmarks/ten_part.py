@@ -76,7 +76,7 @@ def ten_part(seed: int = 0, **settings: Any) -> Stream:
         for part, rows in zip(parts, numbers, strict=True)
     )
     settings = chosen.as_json()
-    return Stream("ten-part", x, y.astype(np.float64), tasks, None, "ten-part", seed, settings)
+    return Stream("ten-part", x, y.astype(np.float64), tasks, None, PRESET, seed, settings)
 
 
 def draw_parts(settings: TenPartSettings, seed: int) -> list[Part]:
@@ -167,7 +167,7 @@ def _write(out: str | Path, seeds: Sequence[int], /, **settings: Any) -> Path:
 
 
 # The defaults that Recipe declares are the published experiment's.
-_PRESET = Preset(
+PRESET = Preset(
     "ten-part",
     {},
     methods={"joint": {"steps": 800, "lr": 3e-3}},
@@ -178,6 +178,6 @@ TEN_PART = Benchmark(
     "One function, learned in ten input regions.",
     ten_part,
     TenPartSettings,
-    presets=(_PRESET,),
+    presets=(PRESET,),
     write=_write,
 )

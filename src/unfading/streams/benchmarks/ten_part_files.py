@@ -15,7 +15,7 @@ from unfading.readers.tables.sheets import read_sheet
 from unfading.runtime.files import not_ours, writable_folder, write_text, write_unless_there
 from unfading.settings.base import spell
 from unfading.streams.assembly import rows_by_group
-from unfading.streams.benchmarks.ten_part import TenPartSettings, draw_parts
+from unfading.streams.benchmarks.ten_part import PRESET, TenPartSettings, draw_parts
 from unfading.streams.stream import Stream, Task
 
 CARD = """---
@@ -121,4 +121,4 @@ def read_published(folder: Path) -> Stream | None:
     groups = (rows_by_group(number, len(order), rows) for rows in (train, test))
     tasks = tuple(Task(*each) for each in zip(order, *groups, strict=True))
     notes = {"source": str(folder), "layout": "ten-part"}
-    return Stream("ten-part-files", values[:, :-2].copy(), y, tasks, recipe="ten-part", notes=notes)
+    return Stream("ten-part-files", values[:, :-2].copy(), y, tasks, preset=PRESET, notes=notes)

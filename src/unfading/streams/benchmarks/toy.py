@@ -56,13 +56,16 @@ def iirc_toy(seed: int = 0, **settings: Any) -> Stream:
     first = max(chosen.superclasses * 3 // 4, 1)
     order = draw_order(hierarchy, first, chosen.classes_per_task, seed)
     y, tasks, labels = refine(Splits.cut(train, test, Fraction(1, 10)), hierarchy, order, len(x))
-    return Stream("iirc-toy", x.astype(np.float32), y, tasks, labels, "toy", seed, chosen.as_json())
+    return Stream(
+        "iirc-toy", x.astype(np.float32), y, tasks, labels, _PRESET, seed, chosen.as_json()
+    )
 
 
+_PRESET = Preset("toy", {**FEATURES, "hidden": (64,), "lr": 1e-2, "batch_size": 64})
 IIRC_TOY = Benchmark(
     "iirc-toy",
     "Generated vectors whose labels are refined.",
     iirc_toy,
     ToySettings,
-    presets=(Preset("toy", {**FEATURES, "hidden": (64,), "lr": 1e-2, "batch_size": 64}),),
+    presets=(_PRESET,),
 )
