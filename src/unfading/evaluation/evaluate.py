@@ -20,16 +20,17 @@ from unfading.data.inputs import inputs_fingerprint
 from unfading.evaluation.course import Course
 from unfading.evaluation.evaluator import Evaluator, Event, check_stream, run_header
 from unfading.evaluation.learner_calls import probabilities_of, scores_of
-from unfading.learners.estimators.estimator import as_learner
+from unfading.learners.estimators.estimator import Estimator, as_learner
 from unfading.metrics.chosen import Metrics, function_of, named_metrics
 from unfading.result import Result
 from unfading.runtime.isolation import isolated, seed_globals
-from unfading.settings.base import checked_seed
+from unfading.settings.base import checked_seed, is_ours
 from unfading.settings.run_options import RunOptions
 from unfading.state.hashing import fingerprint
 from unfading.state.stateful import State, UnsavableState, pack, unpack
 from unfading.streams.stream import Stream
 from unfading.usercode.fingerprints import code_of
+from unfading.usercode.versions import method_version
 
 OnProgress = Callable[[int, float], None]
 
@@ -101,6 +102,8 @@ def evaluate_with(
     stream = stream.for_learner(learner)
     seed = stream.seed if seed is None else checked_seed(seed)
     import_for_learning(learner)
+    code = method_version(learner)
+    is_shipped = all(map(is_ours, learner.method_classes())) and not isinstance(learner, Estimator)
     with isolated(options.threads):
         course = Course.start(learner, stream.spec(options.device), seed)
         bench = Evaluator(
@@ -112,6 +115,7 @@ def evaluate_with(
             callback=watchers.callback,
             save_predictions=watchers.predictions_file,
             save_scores=options.save_scores,
+            stops_at_zero=is_shipped,
         )
         run = _Run(course, bench, options, watchers.on_progress, watchers.checkpoint)
         is_finished = False
@@ -123,7 +127,8 @@ def evaluate_with(
             note_end_of_run(learner)
             if watchers.checkpoint:
                 watchers.checkpoint.close(is_finished)
-    return run.result()
+    result = run.result()
+    return replace(result, provenance=result.provenance | {"code": code})
 
 
 @dataclass

@@ -10,11 +10,13 @@ from filelock import FileLock
 
 from unfading.contract import Learner
 from unfading.errors import InputError
+from unfading.result import RESULTS_VERSION
 from unfading.runtime.files import user_path, writable_folder
 from unfading.state.hashing import fingerprint
 from unfading.state.stateful import State
 from unfading.store.state_file import read_state, write_state
 from unfading.usercode.fingerprints import own_code, users_code
+from unfading.usercode.versions import method_version
 
 
 class Checkpoint:
@@ -32,6 +34,7 @@ class Checkpoint:
     def open(self, identity: str, learner: Learner) -> State | None:
         name = fingerprint(identity, users_code(learner))
         self.path = writable_folder(self.folder) / f"{name}.safetensors"
+        self.method = method_version(learner)
         self.unwritten = None
         self.written_at = time.monotonic()
         self.warnings: list[str] = []
@@ -41,7 +44,9 @@ class Checkpoint:
             state, about = read_state(self.path)
         except InputError as error:
             raise InputError(f"{error} Delete it to start this run again.") from None
-        if about.get("code") != own_code():
+        if about.get("method", self.method) != self.method:  # a module that it calls was edited
+            return None
+        if about.get("results_version") != RESULTS_VERSION:
             self.warnings.append(
                 "Resumed from a checkpoint that another release of Unfading wrote."
             )
@@ -62,9 +67,8 @@ class Checkpoint:
         """What `compute` gave in the first run to ask for `name`. Others wait for that run."""
         if not self.resume:
             return compute()
-        path = (
-            writable_folder(self.folder / "shared") / f"{fingerprint(name, own_code())}.safetensors"
-        )
+        name = fingerprint(name, RESULTS_VERSION)
+        path = writable_folder(self.folder / "shared") / f"{name}.safetensors"
         with FileLock(path.with_suffix(".lock")):
             if path.is_file():
                 with suppress(InputError):  # a damaged file is made again
@@ -76,12 +80,12 @@ class Checkpoint:
     def _write(self) -> None:
         if self.unwritten is None:
             return
-        _write_or_warn(self.path, self.unwritten)
+        _write_or_warn(self.path, self.unwritten, method=self.method)
         self.unwritten, self.written_at = None, time.monotonic()
 
 
-def _write_or_warn(path: Path, state: State) -> None:
+def _write_or_warn(path: Path, state: State, **about: str) -> None:
     try:
-        write_state(path, state, code=own_code())
+        write_state(path, state, code=own_code(), results_version=RESULTS_VERSION, **about)
     except OSError as error:  # a full disk must not end hours of training
         warnings.warn(f"Cannot write a checkpoint: {error.strerror}.", stacklevel=2)
