@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -270,7 +271,7 @@ def test_every_method_resumes_in_a_new_process(tmp_path):
             evaluate(
                 learners.make(method),
                 stream(),
-                checkpoint=Checkpoint("saved"),
+                checkpoint=Checkpoint("saved", every=0),
                 on_progress=stop_at(2, 0.4),
             )
     resumed = json.loads(subprocess.check_output([sys.executable, "-c", RESUME, ROOT / "tests"]))
@@ -355,3 +356,41 @@ def test_a_run_uses_one_thread_and_hands_back_the_process():
     )
     assert seen == {1} and torch.get_num_threads() == before
     assert np.random.random() == np.random.RandomState(5).random()
+
+
+class SlowToCopy(Mean):
+    """On a clock of its own, a copy takes a second, and an epoch takes `epoch` seconds."""
+
+    def __init__(self, clock, epoch):
+        super().__init__()
+        self.tick = lambda seconds: clock.append(clock[-1] + seconds)
+        self.epoch, self.copies = epoch, 0
+
+    transient = ("tick",)
+
+    def learn(self, lesson):
+        for done in range(1, 11):
+            self.tick(self.epoch)
+            lesson.checkpoint(done / 11)
+
+    def state(self):
+        self.tick(1)
+        self.copies += 1
+        return super().state()
+
+
+# Two tasks of 10 epochs. The first epoch, the first task and the cost take one copy each.
+@pytest.mark.parametrize(
+    ("epoch", "every", "copies"), [(1, 1e9, 3), (25, 1e9, 7), (100, 1e9, 22), (1, 0, 22)]
+)
+def test_the_state_is_copied_when_a_write_is_due_or_copying_is_cheap(
+    epoch, every, copies, monkeypatch
+):
+    clock = [0.0]
+    for module in ("unfading.evaluation.evaluate", "unfading.store.checkpoint"):
+        monkeypatch.setattr(
+            sys.modules[module], "time", SimpleNamespace(monotonic=lambda: clock[-1])
+        )
+    learner = SlowToCopy(clock, epoch)
+    evaluate(learner, small_values(tasks=2), checkpoint=Checkpoint("saved", every))
+    assert learner.copies == copies

@@ -5,7 +5,8 @@ import pytest
 
 import unfading
 from helpers import small_values
-from unfading import Checkpoint, InputError, Learner, evaluate, learners
+from unfading import Checkpoint, InputError, evaluate, learners
+from unfading.learners import Naive
 from unfading.state.migrations import LATER_SETTINGS, STATE_UPGRADES
 from unfading.state.stateful import Stateful
 
@@ -60,17 +61,9 @@ def test_an_unknown_attribute_is_an_error_in_our_classes_and_in_versioned_ones()
             load(kind)
 
 
-class Zero(Learner):
-    def learn(self, lesson):
-        pass
-
-    def predict(self, x):
-        return np.zeros(len(x))
-
-
 @pytest.mark.parametrize(("settings", "first_task"), [({}, 2), ({"new": 0}, 2), ({"new": 1}, 0)])
 def test_a_later_setting_renames_no_checkpoint_at_its_default(settings, first_task, monkeypatch):
-    class Later(Learner.Settings):
+    class Later(Naive.Settings):
         new: int = 0
 
     def stop(task, done):
@@ -78,12 +71,15 @@ def test_a_later_setting_renames_no_checkpoint_at_its_default(settings, first_ta
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        evaluate(Zero(), small_values(), checkpoint=Checkpoint("saved"), on_progress=stop)
-    monkeypatch.setattr(Zero, "Settings", Later)
-    monkeypatch.setitem(LATER_SETTINGS, "Learner.Settings", {"new": 0})
+        evaluate(Naive(steps=1), small_values(), checkpoint=Checkpoint("saved"), on_progress=stop)
+    monkeypatch.setattr(Naive, "Settings", Later)
+    monkeypatch.setitem(LATER_SETTINGS, "GradientLearner.Settings", {"new": 0})
     tasks, saved = [], Checkpoint("saved")
     evaluate(
-        Zero(**settings), small_values(), checkpoint=saved, on_progress=lambda t, _: tasks.append(t)
+        Naive(steps=1, **settings),
+        small_values(),
+        checkpoint=saved,
+        on_progress=lambda t, _: tasks.append(t),
     )
     assert tasks[0] == first_task
 

@@ -1,5 +1,7 @@
 """A Learner in the Evaluator's loop, with seeding, checkpoints and its costs."""
 
+import math
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -33,6 +35,8 @@ from unfading.usercode.fingerprints import code_of
 from unfading.usercode.versions import method_version
 
 OnProgress = Callable[[int, float], None]
+# The share of a run's time that may go to copies of its state which only an interrupt would write.
+COPYING_SHARE = 0.01
 
 
 class Checkpoints(Protocol):
@@ -41,6 +45,7 @@ class Checkpoints(Protocol):
     warnings: list[str]
 
     def open(self, identity: str, learner: Learner) -> State | None: ...
+    def is_due(self) -> bool: ...
     def offer(self, state: State) -> None: ...
     def close(self, finished: bool) -> None: ...
 
@@ -138,6 +143,8 @@ class _Run:
     options: RunOptions
     on_progress: OnProgress | None
     checkpoint: Checkpoints | None
+    copied_at: float = -math.inf
+    copy_seconds: float = 0.0  # of the last copy
 
     @property
     def learner(self) -> Learner:
@@ -225,7 +232,9 @@ class _Run:
             self.bench.test_midway(step, self.learner.predict, scores_of(self.learner))
 
     def _pause(self, share_done: float) -> None:
-        self._offer_checkpoint()
+        is_cheap = self.copy_seconds <= COPYING_SHARE * (time.monotonic() - self.copied_at)
+        if self.checkpoint and (is_cheap or self.checkpoint.is_due()):
+            self._offer_checkpoint()
         self._report(self.bench.stage, share_done)
 
     def _report(self, stage: int, share_done: float) -> None:
@@ -234,10 +243,15 @@ class _Run:
                 self.on_progress(stage, share_done)
 
     def _offer_checkpoint(self) -> None:
-        if self.checkpoint:
-            with self.bench.paused(), suppress(UnsavableState):  # the result says so
-                learner = vars(self.learner.state())
-                self.checkpoint.offer(pack({"run": self.bench.state_dict(), "learner": learner}))
+        if not self.checkpoint:
+            return
+        started = time.monotonic()
+        with self.bench.paused(), suppress(UnsavableState):  # the result says so
+            learner = vars(self.learner.state())
+            state = pack({"run": self.bench.state_dict(), "learner": learner})
+            self.copied_at = time.monotonic()
+            self.copy_seconds = self.copied_at - started
+            self.checkpoint.offer(state)
 
     def result(self) -> Result:
         learner, warnings = self.learner, self.bench.warnings

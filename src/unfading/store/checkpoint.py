@@ -52,9 +52,12 @@ class Checkpoint:
             )
         return state
 
+    def is_due(self) -> bool:
+        return time.monotonic() - self.written_at >= self.every
+
     def offer(self, state: State) -> None:
         self.unwritten = state
-        if time.monotonic() - self.written_at >= self.every:
+        if self.is_due():
             self._write()
 
     def close(self, finished: bool) -> None:
