@@ -33,6 +33,7 @@ from unfading import (
     streams,
 )
 from unfading.learners.registry import METHODS, method_class
+from unfading.networks.recipes import Recipe
 
 
 class Mean(Learner):
@@ -54,7 +55,9 @@ def test_the_cases_cover_every_method():
 
 @pytest.mark.parametrize(("method", "stream"), EVERY_CASE)
 def test_every_method_keeps_the_contract(method, stream):
-    assert len(check_learner(learners.make(method), stream())) == 5
+    learner = learners.make(method)
+    held = [rule for rule in check_learner(learner, stream()) if "not tested" not in rule]
+    assert len(held) == (5 if isinstance(learner.settings, Recipe) else 4)
 
 
 @pytest.mark.parametrize(
@@ -108,6 +111,28 @@ class Forgetful(Mean):
 def test_check_learner_names_the_broken_rule(learner, rule):
     with pytest.raises(LearnerError, match=rule):
         check_learner(learner())
+
+
+class CountsItsPlans(learners.Naive):
+    """Its `plan` changes its state, so it goes wrong only when resumed within a task."""
+
+    plans = 0
+
+    def plan(self, lesson):
+        self.plans += 1
+        return self.amended(
+            super().plan(lesson), rows=learners.Rows(lesson.x, lesson.y * self.plans)
+        )
+
+
+@pytest.mark.parametrize("length", [{"steps": 3}, {"epochs": 1}])
+def test_check_learner_resumes_within_a_task_that_is_too_short_to_pause(length):
+    with pytest.raises(LearnerError, match="within a task"):
+        check_learner(CountsItsPlans(**length), small_values())
+
+
+def test_a_rule_that_could_not_be_tried_is_not_reported_as_holding():
+    assert check_learner(Mean())[-1].startswith("not tested: state saved within a task")
 
 
 def test_an_own_learner_starts_afresh_and_is_recorded():

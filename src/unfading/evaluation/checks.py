@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -14,6 +15,7 @@ from unfading.errors import InputError, LearnerError
 from unfading.evaluation.course import Course
 from unfading.evaluation.learner_calls import predictions_from
 from unfading.learners.estimators.estimator import as_learner
+from unfading.networks.recipes import Recipe
 from unfading.runtime.isolation import isolated
 from unfading.state.hashing import generator
 from unfading.state.stateful import State
@@ -22,11 +24,13 @@ from unfading.streams.registry import load
 from unfading.streams.stream import Stream
 
 SEED = 3
+ROWS_FOR_TWO_EPOCHS = 256
 
 
 def check_learner(learner: Any, stream: Stream | None = None) -> list[str]:
     """Raise a LearnerError that names the first broken rule, or return the rules that hold.
 
+    A rule that the learner gives no occasion to try is listed as "not tested".
     Without a `stream`, a small one is made for each kind of target that the learner takes.
     """
     learner = as_learner(learner)
@@ -35,11 +39,13 @@ def check_learner(learner: Any, stream: Stream | None = None) -> list[str]:
         trial = _Trial(learner, each.for_learner(learner))
         for rule, check in RULES.items():
             with isolated():
-                if not check(trial):
-                    raise LearnerError(
-                        f"{learner.name} breaks the rule that {rule} (on {each.name})."
-                    )
-            passed.append(f"{rule} (on {each.name})")
+                holds = check(trial)
+            if holds is None:
+                passed.append(f"not tested: {rule} (on {each.name})")
+            elif holds:
+                passed.append(f"{rule} (on {each.name})")
+            else:
+                raise LearnerError(f"{learner.name} breaks the rule that {rule} (on {each.name}).")
     return passed
 
 
@@ -98,8 +104,7 @@ class _Trial:
 
 
 def _seed_repeats(trial: _Trial) -> bool:
-    first, second = (trial.teach(trial.fresh(), trial.stages) for _ in range(2))
-    return np.array_equal(trial.predict(first), trial.predict(second))
+    return trial.ends_the_same(trial.teach(trial.fresh(), trial.stages))
 
 
 def _state_continues(trial: _Trial) -> bool:
@@ -112,15 +117,40 @@ def _state_continues(trial: _Trial) -> bool:
     return True
 
 
-def _resumes_within_a_task(trial: _Trial) -> bool:
+def _resumes_within_a_task(trial: _Trial) -> bool | None:
+    """None if the learner offers no checkpoint within a task."""
+    trial = _in_two_rounds(trial)
     learner = trial.teach(trial.fresh(), trial.stages[:-1])
     states: list[State] = []
-    trial.teach(
-        learner, trial.stages[-1:], lambda done: states.extend([] if states else [learner.state()])
-    )
-    return all(
-        trial.ends_the_same(trial.teach(_restored(trial, s), trial.stages[-1:])) for s in states
-    )
+
+    def keep_the_first(share_done: float) -> None:
+        if not states:
+            states.append(learner.state())
+
+    trial.teach(learner, trial.stages[-1:], keep_the_first)
+    if not states:
+        return None
+    resumed = trial.teach(_restored(trial, states[0]), trial.stages[-1:])
+    return np.array_equal(trial.predict(resumed), trial.predict(learner))
+
+
+def _in_two_rounds(trial: _Trial) -> _Trial:
+    """A gradient method pauses only between epochs, or after 1,000 steps. So it gets two epochs."""
+    settings = trial.fresh().settings
+    if not isinstance(settings, Recipe) or (settings.epochs or 0) > 1:
+        return trial
+    learner, stream = copy.deepcopy(trial.template), trial.stream
+    tasks = tuple(replace(task, train=_spread(task.train)) for task in stream)
+    try:
+        learner.take_settings(learner.settings.chosen() | {"steps": None, "epochs": 2})
+        copy.deepcopy(learner).bind(stream.spec("cpu"), SEED)
+    except InputError:  # its other settings need steps
+        return trial
+    return _Trial(learner, replace(stream, tasks=tasks))
+
+
+def _spread(rows: Array) -> Array:
+    return rows[:: math.ceil(len(rows) / ROWS_FOR_TWO_EPOCHS)]
 
 
 def _restored(trial: _Trial, state: State) -> Learner:
@@ -149,7 +179,7 @@ def _rows_are_independent(trial: _Trial) -> bool:
     return np.allclose(apart, together[order], rtol=1e-4, atol=1e-4 * np.abs(together).max())
 
 
-RULES = {
+RULES: dict[str, Callable[[_Trial], bool | None]] = {
     "a seed repeats": _seed_repeats,
     "predict changes nothing": _predict_changes_nothing,
     "predict ignores row order and grouping": _rows_are_independent,
