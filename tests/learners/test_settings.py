@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from helpers import small_classes, small_labels, small_values
-from unfading import InputError, Spec, evaluate, learners, streams
+from unfading import InputError, LearnerError, Spec, evaluate, learners, streams
 from unfading.contract import start_afresh
 from unfading.learners import GradientLearner, Naive, Replay
 from unfading.streams.presets import preset_named
@@ -96,6 +96,33 @@ def test_predictions_follow_a_subclass_that_replaces_the_scores():
     assert plain.matrix[0][0] > 0.8 and negated.matrix[0][0] == pytest.approx(
         1 - plain.matrix[0][0]
     )
+
+
+def test_a_threshold_is_applied_to_a_subclasss_own_scores():
+    class Cautious(Naive):
+        def predict_scores(self, x):
+            return super().predict_scores(x) - 0.5
+
+    stream, plain, cautious = small_labels(), Naive(steps=20), Cautious(steps=20)
+    for learner in (plain, cautious):
+        evaluate(learner, stream)
+    np.testing.assert_array_equal(cautious.predict(stream.x), plain.predict_scores(stream.x) > 0.5)
+    assert cautious.predict(stream.x).sum() < plain.predict(stream.x).sum()
+
+
+def test_probabilities_are_not_taken_for_logits():
+    class Sigmoids(Naive):
+        def predict_scores(self, x):
+            return 1 / (1 + np.exp(-super().predict_scores(x)))
+
+    class Decided(Sigmoids):
+        def decide(self, scores):
+            return scores > 0.5
+
+    with pytest.raises(LearnerError, match="gives probabilities"):
+        evaluate(Sigmoids(steps=5), small_labels())
+    decided, plain = (evaluate(each(steps=5), small_labels()) for each in (Decided, Naive))
+    assert decided.matrix == plain.matrix
 
 
 def test_er_ace_with_keep_learns_the_new_classes():

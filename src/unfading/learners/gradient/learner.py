@@ -9,7 +9,7 @@ import torch
 
 from unfading.contract import Array, Learner, Lesson, LessonSize, Spec
 from unfading.data.inputs import Inputs
-from unfading.errors import InputError, some_of
+from unfading.errors import InputError, LearnerError, some_of
 from unfading.learners.gradient.task import train_task
 from unfading.learners.gradient.training import Training, follows_validation
 from unfading.networks.fine_tuning import USUAL_RATES
@@ -29,6 +29,7 @@ from unfading.trainers.plan import Batch, Plan, Rows, Session
 __all__ = ["Batch", "GradientLearner", "Plan", "Rows"]  # what a method of one's own needs
 # A forward pass alone costs about this share of a training step.
 FORWARD_SHARE = 0.3
+ENOUGH_SCORES = 20
 PREDICTION_HOOKS = ("outputs_for", "predict", "predict_scores", "predict_proba", "decide")
 
 
@@ -232,10 +233,16 @@ class GradientLearner(Learner):
         # A threshold would turn NaN into "no labels", and hide the divergence.
         if not np.isfinite(outputs).all():
             return outputs
-        has_own_scores = type(self).predict_scores is not GradientLearner.predict_scores
-        if self.settings.decision == "top" and has_own_scores:
-            outputs = np.asarray(self.predict_scores(x))
-        return self.decide(outputs)
+        if type(self).predict_scores is GradientLearner.predict_scores:
+            return self.decide(outputs)
+        scores = np.asarray(self.predict_scores(x))
+        predicted = self.decide(scores)
+        if self.settings.decision != "top" and predicted.all() and _are_shares(scores, outputs):
+            raise LearnerError(
+                f"{self.name}.predict_scores gives probabilities, but decision=threshold predicts "
+                "each label whose score is above 0. Give logits, or override decide too."
+            )
+        return predicted
 
     def predict_scores(self, x: Inputs) -> Array:
         """Logits; under softmax, log-probabilities."""
@@ -272,6 +279,12 @@ class GradientLearner(Learner):
         if self.partners:  # their combination stores it, once
             del state["training"]
         return state
+
+
+def _are_shares(scores: Array, logits: Array) -> bool:
+    """A few logits may lie between 0 and 1 by chance, but not many, where the network's do not."""
+    is_within = scores.size >= ENOUGH_SCORES and scores.min() >= 0 and scores.max() <= 1
+    return bool(is_within and logits.min() < 0)
 
 
 def plain_workload(
