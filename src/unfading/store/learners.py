@@ -123,10 +123,16 @@ def _check_same(
     if isinstance(learner, Estimator):
         never_chosen = set(were_at_default) & set(learner.parameters_at_default())
     for key, value in _one_by_one(all_settings(learner)).items():
-        may_have_moved = _names_a_file(value) and _names_a_file(stored.get(key))
-        if key not in stored or stored[key] == value or may_have_moved:
+        if key not in stored:
             continue
-        then = spell({key: stored[key]})
+        before = stored[key]
+        if isinstance(learner, Estimator):
+            before, value = _by_class(before), _by_class(value)
+        elif _names_a_file(value) and _names_a_file(before):  # it may have moved
+            continue
+        if before == value:
+            continue
+        then = spell({key: before})
         if key not in never_chosen:
             raise InputError(f"This model was made with {then}, which cannot change.")
         warn(
@@ -138,6 +144,20 @@ def _check_same(
 
 def _names_a_file(value: Any) -> bool:
     return "::" in str(value) or str(value).startswith(HUGGING_FACE)
+
+
+def _by_class(value: Any) -> Any:
+    """With each object as the bare name of its class, since its module may have moved.
+
+    A nested estimator's own parameters are listed beside it, and compared one by one.
+    """
+    if isinstance(value, list):
+        return [_by_class(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _by_class(item) for key, item in value.items()}
+    if isinstance(value, str) and "::" in value:
+        return value.rpartition("::")[2].partition("#")[0].rpartition(".")[2]
+    return value
 
 
 def _one_by_one(settings: dict[str, Any]) -> dict[str, Any]:
