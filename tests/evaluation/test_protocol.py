@@ -159,7 +159,8 @@ def test_an_own_module_works_with_every_gradient_method(method):
 REFUSED = dict.fromkeys(
     ("icarl-cnn", "icarl-norm", "lucir", "ncm", "ranpac", "fecam", "unmix", "lineage"),
     (small_values,),
-) | {"er-ace": (small_values, small_labels), "ridge": (small_labels,), "boosting": (small_labels,)}
+) | {"ridge": (small_labels,), "boosting": (small_labels,)}
+REFUSED |= dict.fromkeys(("er-ace", "icarl", "bic", "wa"), (small_values, small_labels))
 
 
 @pytest.mark.parametrize("stream", [small_values, small_classes, small_labels])

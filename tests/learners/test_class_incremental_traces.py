@@ -73,7 +73,7 @@ def started(label, **changed):
     )
     learner = learners.make(choice.source, **settings | changed)
     preset = MAMMOTH_CIFAR10 if study == "mammoth-cifar10" else IMAGES_SOFTMAX
-    learner.start(replace(stream(), recipe=preset.name).spec("cpu"), 0)
+    learner.start(replace(stream(), preset=preset).spec("cpu"), 0)
     head, (_, weights, biases) = learner.model.head, first_weights()
 
     def first_values(outputs, *features):

@@ -12,7 +12,7 @@ from helpers import small_labels, small_values
 from unfading import Lesson, evaluate, learners, streams
 from unfading.learners import hcv
 from unfading.learners.gradient.agem import project
-from unfading.learners.gradient.exemplars import herd
+from unfading.learners.gradient.herding import herd
 from unfading.learners.gradient.lucir import ranking
 from unfading.trainers.plan import Batch
 

@@ -63,6 +63,7 @@ def on_meta(method, stream, **settings):
 
 @pytest.mark.parametrize("method", [*GRADIENT_METHODS, "lucir:hcv=true", "ewc:fisher=batch"])
 def test_a_whole_run_never_mixes_devices_and_no_step_waits(method):
+    method = {"bic": "bic:correction_epochs=2"}.get(method, method)
     cases = [(pictures(), {"network": convolutional})]
     if "values" in learners.make(method).targets:
         cases.append((small_values(tasks=2), {"hidden": [4]}))
