@@ -4,6 +4,8 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Iterable
+from functools import cache
+from typing import Any
 
 from unfading.errors import some_of
 
@@ -61,20 +63,24 @@ def latex_text(text: str, has_math: bool = False) -> str:
 
 def _latex_words(text: str) -> str:
     text = re.sub(r"([-`',])(?=\1)|[!?](?=`)", "\\g<0>\0", printable(text))  # TeX would join these
-    return "".join(_latex_character(character) for character in text)
+    return str(_latex_encoder().unicode_to_latex(text))
 
 
-def _latex_character(character: str) -> str:
-    if character in _LATEX:
-        return _LATEX[character]
-    if character.isascii():
-        return character
-    from pylatexenc.latexencode import unicode_to_latex
-
-    spelled = unicode_to_latex(
-        character, unknown_char_warning=False, replacement_latex_protection="braces-all"
+@cache
+def _latex_encoder() -> Any:
+    from pylatexenc.latexencode import (
+        RULE_DICT,
+        UnicodeToLatexConversionRule,
+        UnicodeToLatexEncoder,
     )
-    return str(spelled)
+
+    ours = {ord(character): spelled for character, spelled in _LATEX.items()}
+    rule = UnicodeToLatexConversionRule(RULE_DICT, ours, replacement_latex_protection="none")
+    return UnicodeToLatexEncoder(
+        conversion_rules=[rule, "defaults"],
+        replacement_latex_protection="braces-all",
+        unknown_char_warning=False,
+    )
 
 
 def markdown_text(text: str) -> str:

@@ -1,11 +1,9 @@
 """A checked download into the cache."""
 
 import shutil
-from functools import partial
-from http import HTTPStatus
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from filelock import FileLock
 
@@ -16,25 +14,22 @@ from unfading.runtime.progress import chore
 RETRIES = 2
 
 
-def _fetch_the_rest(url: str, output_file: str, store: Any, part: Path) -> None:
-    """pooch's own downloader would start again from nothing each time a download breaks."""
-    import requests
+@dataclass
+class _Progress:
+    """What pooch takes for a progress bar."""
 
-    done = part.stat().st_size if part.exists() else 0
-    headers = {"Accept-Encoding": "identity"}
-    if done:
-        headers["Range"] = f"bytes={done}-"
-    with requests.get(url, headers=headers, stream=True, timeout=30) as response:
-        if response.status_code != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # or it is whole
-            response.raise_for_status()
-            if response.status_code != HTTPStatus.PARTIAL_CONTENT:
-                done = 0
-            total = done + int(response.headers.get("Content-Length", 0))
-            with part.open("ab" if done else "wb") as file:
-                for chunk in response.iter_content(2**18):
-                    done += file.write(chunk)
-                    chore(f"Downloading {url.rpartition('/')[2]}", min(done, total), total)
-    part.replace(output_file)
+    what: str
+    total: int = 0
+    done: int = 0
+
+    def update(self, size: int) -> None:
+        self.done += size
+        chore(self.what, min(self.done, self.total), self.total)
+
+    def reset(self) -> None:
+        self.done = 0
+
+    close = reset
 
 
 def download_unzipped(url: str, checksum: str, folder_name: str) -> Path:
@@ -60,7 +55,7 @@ def download(url: str, checksum: str, folder_name: str) -> Path:
     name = url.rpartition("/")[2]
     folder = writable_folder(cache_folder(folder_name))
     pooch.get_logger().setLevel("WARNING")
-    fetch = partial(_fetch_the_rest, part=folder / f"{name}.part")
+    fetch = pooch.HTTPDownloader(_Progress(f"Downloading {name}"), chunk_size=2**18)
     advice = f"Fetch {url} yourself, and put it in {folder} or give its path with --data."
     try:
         with FileLock(folder.with_suffix(".lock")):
