@@ -1,6 +1,5 @@
 """Choosing a PyTorch device and a precision."""
 
-import os
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,6 +11,8 @@ if TYPE_CHECKING:
     import torch
 
 Precision = Literal["auto", "float32", "bfloat16"]
+
+_worker: int | None = None
 
 
 def pick_device(name: str) -> "torch.device":
@@ -26,15 +27,25 @@ def pick_device(name: str) -> "torch.device":
     return torch.device(name)
 
 
+@contextmanager
+def as_worker(number: int) -> Iterator[None]:
+    """Within it, `auto` takes this worker's GPU. Numbers beyond the last GPU start over."""
+    global _worker
+    before, _worker = _worker, number
+    try:
+        yield
+    finally:
+        _worker = before
+
+
 def _best_device() -> "torch.device":
     import torch
 
     found = torch.accelerator.current_accelerator(check_available=True)
     if found is None:
         return torch.device("cpu")
-    if "UNFADING_WORKER" in os.environ:  # local workers share the GPUs out
-        number = int(os.environ["UNFADING_WORKER"]) % torch.accelerator.device_count()
-        found = torch.device(found.type, number)
+    if _worker is not None:
+        found = torch.device(found.type, _worker % torch.accelerator.device_count())
     obstacle = _why_unusable(str(found))  # it may be older than this build of PyTorch supports
     if obstacle:
         warnings.warn(f"Using the CPU, since {found} does not work: {obstacle}.", stacklevel=3)

@@ -1,19 +1,24 @@
 """Runs on any `concurrent.futures` executor, and on a Dask cluster."""
 
+import os
 import tempfile
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, wait
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from filelock import BaseFileLock, FileLock, Timeout
+
 from unfading.errors import InputError
 from unfading.learners.registry import method_parts
 from unfading.metrics.chosen import named_metrics, split_direction
 from unfading.result import Result
+from unfading.runtime.devices import as_worker
 from unfading.runtime.files import replacing
 from unfading.runtime.isolation import one_run_at_a_time
 from unfading.state.hashing import fingerprint
@@ -80,7 +85,7 @@ class DaskWorkers(ExecutorWorkers):
             raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
         self.resources = {"GPU": gpus_per_run} if gpus_per_run else None
         offered = [w["resources"].get("GPU", 0) for w in self._workers()]
-        # A process runs one run at a time, on its first GPU, so more GPUs in it would idle.
+        # A process runs one run at a time, on one GPU, so more GPUs in it would idle.
         if gpus_per_run and offered and max(offered) != gpus_per_run:
             self.close()
             raise InputError(
@@ -112,8 +117,23 @@ class DaskWorkers(ExecutorWorkers):
 
 def run_far_away(job: Job, files: Files, code: str) -> Result:
     """A user's files come along with the job, and the result goes back by value."""
-    with one_run_at_a_time:  # threads would race to make the scratch folder and import from it
+    # Threads would race to make the scratch folder and import from it.
+    with one_run_at_a_time, as_worker(_own_slot(os.getpid())[0]):
         return _run_here(job, files, code)
+
+
+@cache
+def _own_slot(process: int) -> tuple[int, BaseFileLock]:
+    """The lowest number that no other worker with the same GPUs holds. It lasts for the process."""
+    visible = fingerprint(os.environ.get("CUDA_VISIBLE_DEVICES"), str(Path.home()))
+    number = 0
+    while True:
+        path = Path(tempfile.gettempdir(), f"unfading-worker-{visible}-{number}.lock")
+        lock = FileLock(path, thread_local=False)
+        with suppress(Timeout):
+            lock.acquire(blocking=False)
+            return number, lock
+        number += 1
 
 
 def _run_here(job: Job, files: Files, code: str) -> Result:

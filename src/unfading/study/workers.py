@@ -14,6 +14,7 @@ import psutil
 
 from unfading.result import Result
 from unfading.runtime.allocator import tune_allocator
+from unfading.runtime.devices import as_worker
 from unfading.study.jobs import Job, run_job
 
 # A job's key, the task it is in, and the share of that task that is done.
@@ -69,12 +70,12 @@ class LocalWorkers:
         if not waiting:
             return
         if self.pools[slot] is None:
-            arguments = (self.messages, os.getpid(), slot)
+            arguments = (self.messages, os.getpid())
             self.pools[slot] = ProcessPoolExecutor(
                 1, initializer=_set_up_worker, initargs=arguments, env=self.environment
             )
         job = waiting.popleft()
-        running[self.pools[slot].submit(_work, job)] = slot, job
+        running[self.pools[slot].submit(_work, job, slot)] = slot, job
 
     def _outcome(self, future: Future[Result], slot: int, job: Job) -> Result:
         try:
@@ -97,10 +98,9 @@ class LocalWorkers:
         wait(running, timeout=SECONDS_TO_CHECKPOINT)
 
 
-def _set_up_worker(messages: Any, parent: int, slot: int) -> None:
+def _set_up_worker(messages: Any, parent: int) -> None:
     global _to_parent
     _to_parent = messages
-    os.environ["UNFADING_WORKER"] = str(slot)
     tune_allocator()
     os.dup2(2, 1)  # a learner's prints must not mix with the results
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent passes Ctrl-C on, once
@@ -123,7 +123,7 @@ def _leave_with(parent: Any) -> None:
     os._exit(1)
 
 
-def _work(job: Job) -> Result:
+def _work(job: Job, slot: int) -> Result:
     global _is_running
     sent = time.monotonic()
 
@@ -135,6 +135,7 @@ def _work(job: Job) -> Result:
 
     _is_running = True
     try:
-        return run_job(job, report)
+        with as_worker(slot):
+            return run_job(job, report)
     finally:
         _is_running = False
