@@ -1,8 +1,7 @@
 """The runs of several commands, put together without mixing unlike ones."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from unfading.errors import InputError
 from unfading.result import Result, Results, references_of
@@ -87,31 +86,44 @@ def _check_one_data_a_seed(runs: list[Result]) -> None:
 
 def still_current(earlier: list[Result], last: list[Result]) -> list[Result]:
     """Those of a folder's earlier runs, given oldest first, that no later run has outdated."""
-    streams: dict[str, _StreamRuns] = {}
-    for run in (*earlier, *last):
-        if run.stream_label not in streams or streams[run.stream_label].has_other_data(run):
-            streams[run.stream_label] = _StreamRuns(run.provenance.get("origin"))
-        streams[run.stream_label].add(run)
-    kept = {id(r) for s in streams.values() for runs in s.methods.values() for r in runs.values()}
-    return [run for run in earlier if id(run) in kept]
+    newest_first = [*last, *reversed(earlier)]
+    streams: dict[str, list[Result]] = {}
+    for run in newest_first:
+        streams.setdefault(run.stream_label, []).append(run)
+    current = {id(run) for runs in streams.values() for run in _current(runs, last)}
+    return [run for run in earlier if id(run) in current]
 
 
-@dataclass
-class _StreamRuns:
-    """Under one stream's name: its newest data, and each method's newest code and settings."""
+def _current(runs: list[Result], last: list[Result]) -> Iterator[Result]:
+    """Of one stream's runs, newest first: those with its newest data and their method's code."""
+    label = runs[0].stream_label
+    origins = {
+        run.provenance.get("origin") for run in (runs[0], *last) if run.stream_label == label
+    }
+    outdated = _outdated_data(runs)
+    newest: dict[str, Result] = {}
+    taken: set[tuple[str, int]] = set()
+    for run in runs:
+        model = newest.setdefault(run.label, run)
+        known = run.provenance
+        is_like = (
+            known.get("origin") in origins
+            and known.get("data") not in outdated
+            and run.method_settings == model.method_settings
+            and _has_same_code(run, model)
+        )
+        if is_like and (run.label, run.seed) not in taken:
+            taken.add((run.label, run.seed))
+            yield run
 
-    origin: str | None
-    data: dict[int, Any] = field(default_factory=dict)  # by the stream's seed
-    methods: dict[str, dict[int, Result]] = field(default_factory=dict)  # by label and seed
 
-    def has_other_data(self, run: Result) -> bool:
-        origin, data = run.provenance.get("origin"), run.provenance.get("data")
-        return origin != self.origin or self.data.get(run.stream_seed, data) != data
-
-    def add(self, run: Result) -> None:
-        self.data[run.stream_seed] = run.provenance.get("data")
-        runs = self.methods.setdefault(run.label, {})
-        other = next(iter(runs.values()), run)
-        if other.method_settings != run.method_settings or not _has_same_code(run, other):
-            runs.clear()
-        runs[run.seed] = run
+def _outdated_data(runs: list[Result]) -> set[object]:
+    """Once a seed's data has changed, data that no later run has used may be old too."""
+    newest: dict[int, object] = {}
+    confirmed: set[object] = set()
+    for run in runs:
+        data = run.provenance.get("data")
+        if newest.setdefault(run.stream_seed, data) != data:
+            return {each.provenance.get("data") for each in runs} - confirmed
+        confirmed.add(data)
+    return set()
