@@ -135,6 +135,18 @@ def test_icarl_predicts_by_its_head_within_a_task_and_also_in_a_combination():
     assert combined.predict_scores(x) == approx(alone.predict_scores(x), abs=1e-5)
 
 
+def test_icarl_refuses_a_metric_of_probabilities():
+    with pytest.raises(InputError, match="icarl predicts by distances"):
+        evaluate(learners.ICaRL(steps=2), small_classes(), metrics=["sklearn.metrics::log_loss"])
+
+
+def test_bic_makes_no_correction_where_no_class_can_spare_a_row():
+    x, y = np.eye(4), list("abcd")
+    learner = learners.BiC(steps=2)
+    evaluate(learner, streams.from_arrays(x, y, [0, 0, 1, 1], test=(x, y, [0, 0, 1, 1])))
+    assert learner.model.head.scales.tolist() == [1] * 4
+
+
 def test_bics_correction_comes_near_the_least_cross_entropy_on_the_held_out_rows():
     stream, learner = small_classes(), learners.BiC(steps=60, keep=10, held_out=0.5)
     learner.start(stream.spec("cpu"), 0)

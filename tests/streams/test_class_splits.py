@@ -117,6 +117,7 @@ def test_a_folder_takes_an_order_and_a_number_of_tasks(cli):
     assert classes_by_task(natural) == [names[:4], names[4:]]
     assert len({streams.load("photos", seed, tasks=2).labels.classes for seed in range(3)}) > 1
     assert cli("describe photos --set order=1993").is_refusal("order needs tasks")
+    assert cli("describe photos --set tasks=2,order=random").is_refusal("drawn, a seed, or a list")
     assert cli("describe photos --task folder --set tasks=2").is_refusal("task=folder")
 
 

@@ -1,17 +1,28 @@
 """Classes in a chosen order, cut into tasks of chosen sizes."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
 from unfading.contract import Array
 from unfading.errors import InputError
 from unfading.settings.base import spell
 from unfading.state.hashing import generator
 
+
+def _naming_every_form(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:
+        raise ValueError("give natural, drawn, a seed, or a list of class numbers") from None
+
+
 # A number is a seed of NumPy's RandomState, whose permutation is the order.
-Order = Literal["natural", "drawn"] | Annotated[int, Field(ge=0, lt=2**32)] | tuple[int, ...]
+Order = Annotated[
+    Literal["natural", "drawn"] | Annotated[int, Field(ge=0, lt=2**32)] | tuple[int, ...],
+    WrapValidator(_naming_every_form),
+]
 
 
 def classes_by_task(

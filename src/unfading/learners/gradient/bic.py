@@ -74,7 +74,8 @@ class BiC(DistillingLearner):
         rows, exemplars = super().training_rows(lesson)
         if exemplars and lesson.new_outputs:
             held = np.flatnonzero(self._held_out(lesson, exemplars))
-            self._correct((rows + exemplars)[held], lesson.new_outputs.start)
+            if len(held):
+                self._correct((rows + exemplars)[held], lesson.new_outputs.start)
         super().consolidate(lesson)
 
     def _correct(self, held: Rows, first_new: int) -> None:

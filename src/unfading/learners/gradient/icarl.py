@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from unfading.contract import Array, Lesson, Spec
 from unfading.data.inputs import Inputs
+from unfading.errors import InputError
 from unfading.learners.gradient.distilling import DistillingLearner
 from unfading.learners.gradient.herding import unit_features
 
@@ -38,6 +39,10 @@ class ICaRL(DistillingLearner):
         assert exemplars
         members = torch.tensor(exemplars.y.T, dtype=torch.float32)
         self.means = functional.normalize(members @ unit_features(self.model, exemplars.x)).numpy()
+
+    def predict_proba(self, x: Inputs) -> Array:
+        """A softmax of cosines would be nearly uniform, however clear the answer."""
+        raise InputError(f"{self.name} predicts by distances, so it gives no probabilities.")
 
     def outputs_for(self, x: Inputs) -> Tensor:
         if self.means is None:
