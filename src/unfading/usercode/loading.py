@@ -6,6 +6,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache, lru_cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -113,15 +114,11 @@ def _with_imports(first: Path, root: Path) -> dict[str, bytes]:
 
 def _imported_paths(source: bytes, root: Path, path: Path | None) -> list[Path]:
     """Every file under `root` that an import could mean. Relative ones start from `path`."""
-    import ast
-
-    modules: list[tuple[Path, str]] = []
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Import):
-            modules += [(root, alias.name) for alias in node.names]
-        elif isinstance(node, ast.ImportFrom) and (path or not node.level):
-            start = path.parents[node.level - 1] if path and node.level else root
-            modules += [(start, f"{node.module or ''}.{alias.name}") for alias in node.names]
+    modules = [
+        (path.parents[level - 1] if path and level else root, dotted)
+        for level, dotted in _imports(source)
+        if path or not level
+    ]
     paths = []
     for folder, dotted in modules:
         for part in filter(None, dotted.split(".")):
@@ -130,6 +127,21 @@ def _imported_paths(source: bytes, root: Path, path: Path | None) -> list[Path]:
     return paths
 
 
+@lru_cache(maxsize=1000)
+def _imports(source: bytes) -> list[tuple[int, str]]:
+    """Each imported name, with the number of dots before it."""
+    import ast
+
+    found = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            found += [(0, alias.name) for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            found += [(node.level, f"{node.module or ''}.{alias.name}") for alias in node.names]
+    return found
+
+
+@cache
 def is_installed(path: Path) -> bool:
     """Whether a file or folder belongs to Python or to a library, and not to the user."""
     libraries = (*site.getsitepackages(), sysconfig.get_path("stdlib"))
@@ -139,18 +151,18 @@ def is_installed(path: Path) -> bool:
 def helpers_elsewhere(files: dict[str, bytes]) -> list[bytes]:
     """What these files import from outside their folder and outside the installed libraries."""
     found: dict[Path, bytes] = {}
+    folders = [path for path in map(Path, dict.fromkeys(sys.path)) if path.is_absolute()]
+    folders = [folder for folder in folders if not is_installed(folder)]
     waiting = list(files.values())
     while waiting:
         source = waiting.pop()
-        for folder in (Path(entry) for entry in sys.path if Path(entry).is_absolute()):
-            if is_installed(folder):
-                continue
+        for folder in folders:
             for path in _imported_paths(source, folder, None):
+                if path in found or not path.is_file():
+                    continue
                 name = path.relative_to(folder)
                 # A file of that name beside the importer is the one that Python takes.
-                if name.parts[0] == "unfading" or name.as_posix() in files:
-                    continue
-                if path not in found and path.is_file():
+                if name.parts[0] != "unfading" and name.as_posix() not in files:
                     found[path] = path.read_bytes()
                     waiting.append(found[path])
     return sorted(set(found.values()) - set(files.values()))

@@ -110,7 +110,8 @@ def _imported_files(function: FunctionType) -> list[str]:
             lines.append(f"import {module}")
         elif step.opname == "IMPORT_FROM" and module:
             lines.append(f"import {module}.{step.argval}")
-    return [fingerprint(file) for file in helpers_elsewhere({"": "\n".join(lines).encode()})]
+    files = helpers_elsewhere({"": "\n".join(lines).encode()}) if lines else []
+    return [fingerprint(file) for file in files]
 
 
 def _values_used_by(function: FunctionType) -> dict[str, Any]:
