@@ -43,6 +43,18 @@ def test_a_figure_takes_the_users_style_and_keeps_names_as_text(runs):
     figure.savefig(io.BytesIO())
 
 
+def test_any_run_on_an_iirc_stream_is_drawn_over_the_published_curves(runs):
+    ours = replace(runs[0], stream="iirc-cifar", pretrained=True)
+    lines = {
+        line.get_label().strip(): line
+        for line in figures.curves(ours, published=True).axes[0].lines
+    }
+    assert lines[ours.label].get_ydata() == approx(ours.curve) and len(lines) == 10
+    assert lines["ER, published"].get_ydata()[[10, 21]] == approx([0.167, 0.133])
+    with pytest.raises(InputError, match="no published curves"):
+        figures.curves(runs, published=True)
+
+
 def test_a_figure_that_does_not_apply_says_why(runs):
     numbers = evaluate(learners.Ridge(features=50), small_values())
     with pytest.raises(InputError, match="hierarchy"):

@@ -17,15 +17,17 @@ from unfading.study.runner import default_workers
 @pytest.fixture
 def two_gpus(monkeypatch):
     gpu = torch.device("cuda")
-    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda check_available: gpu)
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda check_available=False: gpu)
     monkeypatch.setattr(torch.accelerator, "device_count", lambda: 2)
     monkeypatch.setattr(devices, "_why_unusable", lambda name: None)
 
 
-def test_fine_tuning_on_text_starts_one_worker_for_each_gpu(two_gpus, monkeypatch):
+def test_fine_tuning_on_text_starts_one_worker_for_each_gpu(request, monkeypatch):
     monkeypatch.setattr("loky.cpu_count", lambda only_physical_cores: 3)
-    monkeypatch.setattr("unfading.study.runner.memory_limit", lambda: 10**15)
-    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=10**15))
+    monkeypatch.setattr("unfading.data.limits._container_limits", list)
+    monkeypatch.setattr(
+        "psutil.virtual_memory", lambda: SimpleNamespace(available=10**15, total=10**15)
+    )
     maker = JobMaker(RunOptions(), None, "cpu")
     texts = unfading.streams.from_table(
         {"said": [f"word {i}" for i in range(40)], "y": ["a", "b"] * 20, "t": [0] * 40},
@@ -36,6 +38,7 @@ def test_fine_tuning_on_text_starts_one_worker_for_each_gpu(two_gpus, monkeypatc
     network = ROOT / "tests/formats/3/tiny"
     small = maker.make(StreamChoice(small_values()), MethodChoice.of("naive"), 0)
     large = maker.make(StreamChoice(texts), MethodChoice("naive", {"network": f"hf:{network}"}), 0)
+    request.getfixturevalue("two_gpus")
     assert (default_workers([small], 1), default_workers([small, large], 1)) == (3, 2)
 
 

@@ -50,7 +50,7 @@ def study():
     folder = Path("study")
     folder.mkdir()
     (folder / "slow.py").write_text(SLOW)
-    (folder / "beside.py").write_text("PAUSE = 0.1")
+    (folder / "beside.py").write_text("PAUSE = 0")
     (folder / "t.csv").write_text(
         "t,a,y\n" + "".join(f"{i % 2},{i % 7},{i % 5}\n" for i in range(40))
     )
@@ -62,23 +62,28 @@ def outcomes(results):
     return [timeless(run) for run in results.runs]
 
 
+def in_this_process(study, out=None):
+    with ThreadPoolExecutor(2) as executor:
+        return unfading.run_study(study, out, executor=executor)
+
+
 def stored(folder):
     return list(Path(folder).glob("runs/[!.]*.json"))
 
 
 def test_an_extended_study_runs_only_what_is_missing_on_any_executor(study, cli):
-    with ThreadPoolExecutor(2) as executor:
-        first = unfading.run_study(study, "out", executor=executor)
+    first = in_this_process(study, "out")
     assert [run.error for run in first.runs] == [None] * 12
     assert [run.label for run in first.runs[:2]] == ["Slow:shift=0", "Slow:shift=1"]
     study.write_text(STUDY.replace("0-5", "0-6"))
-    extended = cli("study", study, "--out out --json")
+    extended = cli("study", study, "--out out --json --jobs 1")
     assert "Reusing 12 stored runs; 2 to go" in extended.err
     assert extended.json["runs"][:12] == [run.to_dict() for run in first.runs]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
 def test_a_study_killed_at_several_points_ends_the_same(study):
+    (study.parent / "beside.py").write_text("PAUSE = 0.05")
     for finished in (1, 5, 9):
         process = subprocess.Popen([*COMMAND, "study", study, "--out=killed", "--json", "--jobs=2"])
         wait_until(lambda finished=finished: len(stored("killed")) >= finished)
@@ -86,9 +91,7 @@ def test_a_study_killed_at_several_points_ends_the_same(study):
         process.kill()
         assert process.wait() == -signal.SIGKILL
     wait_until(lambda: not any(is_alive(worker) for worker in workers), 30)
-    assert outcomes(unfading.run_study(study, "killed")) == outcomes(
-        unfading.run_study(study, "calm", jobs=1)
-    )
+    assert outcomes(unfading.run_study(study, "killed")) == outcomes(in_this_process(study))
 
 
 def is_alive(process):
@@ -98,8 +101,29 @@ def is_alive(process):
         return False
 
 
+@pytest.fixture
+def quick_dask_workers():
+    """They are forked from one process that has done their imports."""
+    import dask
+
+    method = "spawn" if sys.platform == "win32" else "forkserver"
+    if method == "forkserver":
+        from multiprocessing import forkserver
+
+        loaded = [
+            "distributed",
+            "scipy.linalg",
+            "unfading.study.cluster",
+            "unfading.streams.tables",
+        ]
+        forkserver.set_forkserver_preload(loaded)
+        forkserver.ensure_running()
+    with dask.config.set({"distributed.worker.multiprocessing-method": method}):
+        yield
+
+
 def test_a_cluster_that_loses_worker_after_worker_gives_the_local_results(
-    study, monkeypatch, tmp_path
+    study, monkeypatch, tmp_path, quick_dask_workers
 ):
     from distributed import LocalCluster
 
@@ -113,7 +137,7 @@ def test_a_cluster_that_loses_worker_after_worker_gives_the_local_results(
         (study.parent / "slow.py").write_text(SLOW + DYING.format(folder=str(tmp_path)))
         far = unfading.run_study("s.toml", "far", cluster=cluster.scheduler_address)
     assert {run.status for run in far.runs} == {"ok"} and len(list(tmp_path.glob("*.died"))) == 5
-    assert outcomes(far) == outcomes(unfading.run_study("s.toml", jobs=2))
+    assert outcomes(far) == outcomes(unfading.run_study("s.toml", jobs=1))
 
 
 TUNED = """
@@ -243,6 +267,7 @@ def test_a_worker_that_grows_is_not_called_a_leak(recwarn):
         "        KEPT.append(np.ones(45_000_000 * (self.seed == 1))), time.sleep(self.seed == 1)\n"
         "    def predict(self, x): return np.full(len(x), len(KEPT))\n"
     )
-    runs = unfading.run("ten-part", ["big.py::Big"], "0-2", settings={"tasks": 1}).runs
+    stream = unfading.streams.from_arrays(range(40), range(40), [0] * 40)
+    runs = unfading.run(stream, ["big.py::Big"], "0-2").runs
     assert [run.status for run in runs] == ["ok"] * 3
     assert not [each for each in recwarn if "leak" in str(each.message)]
