@@ -5,6 +5,8 @@ import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,27 +29,52 @@ PADDING = 4
 Random = np.random.Generator | None
 
 
+@dataclass(frozen=True, eq=False)
+class Pick:
+    """One batch's row numbers and random draws, on the device."""
+
+    rows: Tensor
+    crops: Tensor | None = None  # as `crop_and_flip` takes them
+    light: Tensor | None = None  # the factor by which each image gets brighter
+    inputs: Tensor | None = None  # where the CPU has to prepare them, as from files or texts
+
+
 class Feed:
     def __init__(self, x: Inputs, recipe: Recipe, device: torch.device) -> None:
         self.x, self.device, self.augments = x, device, recipe.augment
         mean, deviation = torch.tensor(PIXEL_STATISTICS[recipe.pixels], device=device) * 255
         self.mean, self.deviation, self.brightness = mean, deviation, recipe.brightness
 
-    def batches(self, rows: Array, sizes: Sequence[int], rng: Random) -> Iterator[Tensor]:
+    def picks(self, rows: Array, sizes: Sequence[int], rng: Random) -> Iterator[Pick]:
         """`rows` cut into batches of `sizes`. Images are augmented when `rng` is given."""
         raise NotImplementedError
+
+    def gather(self, pick: Pick) -> Tensor:
+        """The network's inputs. This works on the device alone, and draws nothing."""
+        assert pick.inputs is not None
+        return pick.inputs
+
+    def batches(self, rows: Array, sizes: Sequence[int], rng: Random) -> Iterator[Tensor]:
+        return map(self.gather, self.picks(rows, sizes, rng))
 
     def in_order(self, size: int) -> Iterator[Tensor]:
         return self.batches(np.arange(len(self.x)), batch_sizes(len(self.x), size), None)
 
-    def _lights(self, sizes: Sequence[int], rng: Random) -> list[Tensor | None]:
-        """For each batch, the factors by which its images get brighter, if they do."""
-        if rng is None or not (self.augments and self.brightness):
+    def _by_batch(self, values: Array | None, sizes: Sequence[int]) -> Sequence[Any]:
+        """Sent for all batches at once, so that no step waits for a transfer."""
+        if values is None:
             return [None] * len(sizes)
-        factors = 1 + self.brightness * rng.uniform(-1, 1, (sum(sizes), 1, 1, 1))
-        return list(
-            torch.tensor(factors, dtype=torch.float32, device=self.device).split(list(sizes))
-        )
+        return torch.tensor(values, device=self.device).split(list(sizes))
+
+    def _sent(self, inputs: Tensor) -> Tensor:
+        """One batch, without waiting for the steps before it."""
+        # On MPS, a copy from a temporary that does not block can corrupt it (PyTorch 189690).
+        return inputs.to(self.device, non_blocking=self.device.type != "mps")
+
+    def _lights(self, count: int, rng: Random) -> Array | None:
+        if rng is None or not (self.augments and self.brightness):
+            return None
+        return (1 + self.brightness * rng.uniform(-1, 1, (count, 1, 1, 1))).astype(np.float32)
 
     def _normalized(self, pixels: Tensor, light: Tensor | None = None) -> Tensor:
         """Rows of (height, width, colour) are already channels-last in memory."""
@@ -64,16 +91,19 @@ class VectorFeed(Feed):
         if is_image(x.shape[1:]):
             self.values = self.values.permute(0, 3, 1, 2)
 
-    def batches(self, rows: Array, sizes: Sequence[int], rng: Random) -> Iterator[Tensor]:
-        batches = torch.tensor(rows, device=self.device).split(list(sizes))
-        if rng is None or not self.shift:
-            yield from (self.values[batch] for batch in batches)
-            return
-        side, reach = math.isqrt(self.values.shape[1]), 2 * self.shift + 1
-        draws = torch.tensor(rng.integers(0, [reach, reach, 1], (len(rows), 3)), device=self.device)
-        for batch, draw in zip(batches, draws.split(list(sizes)), strict=True):
-            images = self.values[batch].reshape(len(batch), side, side, 1) - self.black
-            yield crop_and_flip(images, draw, self.shift).flatten(1) + self.black
+    def picks(self, rows: Array, sizes: Sequence[int], rng: Random) -> Iterator[Pick]:
+        reach, crops = 2 * self.shift + 1, None
+        if rng is not None and self.shift:
+            crops = rng.integers(0, [reach, reach, 1], (len(rows), 3))
+        yield from map(Pick, self._by_batch(rows, sizes), self._by_batch(crops, sizes))
+
+    def gather(self, pick: Pick) -> Tensor:
+        values = self.values[pick.rows]
+        if pick.crops is None:
+            return values
+        side = math.isqrt(values.shape[1])
+        images = values.reshape(len(values), side, side, 1) - self.black
+        return crop_and_flip(images, pick.crops, self.shift).flatten(1) + self.black
 
 
 class PixelFeed(Feed):
@@ -83,16 +113,18 @@ class PixelFeed(Feed):
         super().__init__(x, recipe, device)
         self.pixels = torch.tensor(x, device=device)
 
-    def batches(self, rows: Array, sizes: Sequence[int], rng: Random) -> Iterator[Tensor]:
-        batches = torch.tensor(rows, device=self.device).split(list(sizes))
-        if rng is None or not self.augments:
-            yield from (self._normalized(self.pixels[batch]) for batch in batches)
-            return
-        # Drawn for the whole epoch, so that no step waits for a transfer.
-        draws = rng.integers(0, [2 * PADDING + 1, 2 * PADDING + 1, 2], (len(rows), 3))
-        all_draws = torch.tensor(draws, device=self.device).split(list(sizes))
-        for batch, draw, light in zip(batches, all_draws, self._lights(sizes, rng), strict=True):
-            yield self._normalized(crop_and_flip(self.pixels[batch], draw), light)
+    def picks(self, rows: Array, sizes: Sequence[int], rng: Random) -> Iterator[Pick]:
+        crops = None
+        if rng is not None and self.augments:
+            crops = rng.integers(0, [2 * PADDING + 1, 2 * PADDING + 1, 2], (len(rows), 3))
+        lights = self._lights(len(rows), rng)
+        yield from map(Pick, *(self._by_batch(each, sizes) for each in (rows, crops, lights)))
+
+    def gather(self, pick: Pick) -> Tensor:
+        pixels = self.pixels[pick.rows]
+        if pick.crops is not None:
+            pixels = crop_and_flip(pixels, pick.crops)
+        return self._normalized(pixels, pick.light)
 
 
 def crop_and_flip(pixels: Tensor, draws: Tensor, padding: int = PADDING) -> Tensor:
@@ -110,9 +142,17 @@ class FileFeed(Feed):
 
     x: ImageFiles
 
-    def batches(self, rows: Array, sizes: Sequence[int], rng: Random) -> Iterator[Tensor]:
+    def picks(self, rows: Array, sizes: Sequence[int], rng: Random) -> Iterator[Pick]:
         seeds = rng.integers(2**63, size=len(rows)) if rng and self.augments else None
-        lights = iter(self._lights(sizes, rng))
+        lights = self._by_batch(self._lights(len(rows), rng), sizes)
+        decoded = self._decoded(rows, sizes, seeds)
+        for batch, light, pixels in zip(self._by_batch(rows, sizes), lights, decoded, strict=True):
+            yield Pick(batch, light=light, inputs=pixels)
+
+    def gather(self, pick: Pick) -> Tensor:
+        return self._normalized(super().gather(pick), pick.light)
+
+    def _decoded(self, rows: Array, sizes: Sequence[int], seeds: Array | None) -> Iterator[Tensor]:
         waiting: deque[list[Future[Array]]] = deque()
         workers = ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
         try:
@@ -120,18 +160,14 @@ class FileFeed(Feed):
                 jobs = ((rows[i], None if seeds is None else seeds[i]) for i in batch)
                 waiting.append([workers.submit(self._decode, *job) for job in jobs])
                 if len(waiting) > 2:
-                    yield self._collect(waiting.popleft(), next(lights))
+                    yield self._collect(waiting.popleft())
             while waiting:
-                yield self._collect(waiting.popleft(), next(lights))
+                yield self._collect(waiting.popleft())
         finally:
             workers.shutdown(cancel_futures=True)
 
-    def _collect(self, decoding: list[Future[Array]], light: Tensor | None) -> Tensor:
-        pixels = torch.from_numpy(np.stack([image.result() for image in decoding]))
-        # On MPS, a copy from a temporary that does not block can corrupt it (PyTorch 189690).
-        return self._normalized(
-            pixels.to(self.device, non_blocking=self.device.type == "cuda"), light
-        )
+    def _collect(self, decoding: list[Future[Array]]) -> Tensor:
+        return self._sent(torch.from_numpy(np.stack([image.result() for image in decoding])))
 
     def _decode(self, row: int, seed: int | None) -> Array:
         view = self.x.open(row), self.x.size, self.x.as_reference
@@ -145,9 +181,10 @@ class TextFeed(Feed):
         super().__init__(x, recipe, device)
         self.ids = text_encoder(recipe).token_ids(x, recipe.max_tokens)
 
-    def batches(self, rows: Array, sizes: Sequence[int], rng: Random) -> Iterator[Tensor]:
-        for batch in np.split(rows, np.cumsum(sizes)[:-1]):
-            yield padded_batch([self.ids[row] for row in batch]).to(self.device)
+    def picks(self, rows: Array, sizes: Sequence[int], rng: Random) -> Iterator[Pick]:
+        batches = np.split(rows, np.cumsum(sizes)[:-1])
+        for batch, numbers in zip(batches, self._by_batch(rows, sizes), strict=True):
+            yield Pick(numbers, inputs=self._sent(padded_batch([self.ids[row] for row in batch])))
 
 
 class ProcessorFeed(Feed):
@@ -157,13 +194,14 @@ class ProcessorFeed(Feed):
         super().__init__(x, recipe, device)
         self.encoder = image_encoder(recipe)
 
-    def batches(self, rows: Array, sizes: Sequence[int], rng: Random) -> Iterator[Tensor]:
-        for batch in np.split(rows, np.cumsum(sizes)[:-1]):
+    def picks(self, rows: Array, sizes: Sequence[int], rng: Random) -> Iterator[Pick]:
+        batches = np.split(rows, np.cumsum(sizes)[:-1])
+        for batch, numbers in zip(batches, self._by_batch(rows, sizes), strict=True):
             pixels = self.encoder.pixels(self.x[batch])
             if rng is not None and self.augments:
                 flipped = torch.from_numpy(rng.random(len(batch)) < 0.5)
                 pixels[flipped] = pixels[flipped].flip(3)
-            yield pixels.to(self.device)
+            yield Pick(numbers, inputs=self._sent(pixels))
 
 
 def make_feed(x: Inputs, recipe: Recipe, device: torch.device) -> Feed:
