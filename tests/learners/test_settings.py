@@ -129,6 +129,17 @@ def test_er_ace_with_keep_learns_the_new_classes():
     assert evaluate(learners.make("er-ace:keep=10,steps=100"), small_classes()).matrix[2][2] > 0.5
 
 
+def test_er_ace_has_the_buffer_of_replay_unless_it_is_given_a_total():
+    def buffer(learner, recipe="table-classes"):
+        settings = started(learner, recipe).settings
+        return settings.keep, settings.total, settings.reservoir
+
+    assert buffer(learners.ERACE()) == buffer(Replay()) == (20, None, False)
+    assert buffer(learners.ERACE(total=90)) == (None, 90, True)
+    assert buffer(learners.ERACE(), "split-mnist") == (None, 500, True)
+    assert buffer(learners.ERACE(keep=5), "split-mnist") == (5, None, False)
+
+
 def test_task_heads_are_refused_where_tasks_have_no_head_of_their_own():
     heads = "loss=cross_entropy,outputs=task,steps=1"
     y = np.repeat([*"abbc"], 10)

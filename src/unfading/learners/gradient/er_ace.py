@@ -7,6 +7,7 @@ from torch import Tensor
 from unfading.contract import Lesson, Spec
 from unfading.errors import InputError
 from unfading.learners.gradient.drawing import DrawingLearner
+from unfading.settings.resolution import Layer, Source, merged
 from unfading.trainers.plan import Batch, Plan
 
 
@@ -19,7 +20,14 @@ class ERACE(DrawingLearner):
     name = "er-ace"
     targets = ("labels",)
     custom_step = True
-    recipes: ClassVar = {"*": {"loss": "cross_entropy", "outputs": "seen", "reservoir": True}}
+    recipes: ClassVar = {"*": {"loss": "cross_entropy", "outputs": "seen"}}
+
+    def default_layers(self, spec: Spec) -> list[Layer]:
+        """A `total` is a reservoir, as published. Without one it keeps what other methods keep."""
+        layers = super().default_layers(spec)
+        given = Layer(Source.GIVEN, self.settings.chosen())
+        has_total = merged(self.Settings, [*layers, given]).get("total") is not None
+        return [*layers, Layer(Source.METHOD, {"reservoir": has_total})]
 
     def check(self, spec: Spec) -> None:
         if spec.kind == "labels" or self.settings.loss != "cross_entropy":
