@@ -95,7 +95,7 @@ class VectorFeed(Feed):
         reach, crops = 2 * self.shift + 1, None
         if rng is not None and self.shift:
             crops = rng.integers(0, [reach, reach, 1], (len(rows), 3))
-        yield from map(Pick, self._by_batch(rows, sizes), self._by_batch(crops, sizes))
+        return map(Pick, self._by_batch(rows, sizes), self._by_batch(crops, sizes))
 
     def gather(self, pick: Pick) -> Tensor:
         values = self.values[pick.rows]
@@ -118,7 +118,7 @@ class PixelFeed(Feed):
         if rng is not None and self.augments:
             crops = rng.integers(0, [2 * PADDING + 1, 2 * PADDING + 1, 2], (len(rows), 3))
         lights = self._lights(len(rows), rng)
-        yield from map(Pick, *(self._by_batch(each, sizes) for each in (rows, crops, lights)))
+        return map(Pick, *(self._by_batch(each, sizes) for each in (rows, crops, lights)))
 
     def gather(self, pick: Pick) -> Tensor:
         pixels = self.pixels[pick.rows]
