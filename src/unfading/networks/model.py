@@ -53,7 +53,8 @@ class Model(nn.Module):
                 for each in body.parameters()
             )
             self.body = body.float().cpu()
-            self.head = self._build_head(spec, self._feature_count())
+            self.feature_count = self._count_features()
+            self.head = self._build_head(spec, self.feature_count)
         self.frozen_from_start = {
             name for name, weight in self.named_parameters() if not weight.requires_grad
         }
@@ -72,9 +73,9 @@ class Model(nn.Module):
             self.cpu().train()
             with self._drawing("growth", self.grown):
                 grow(self.grown)
-                features = self._feature_count()
+                self.feature_count = self._count_features()
             if isinstance(self.head, GrowingHead):
-                self.head.widen(features)
+                self.head.widen(self.feature_count)
             self.register_buffer("grown_to", torch.tensor(self.grown))
             self._place()
 
@@ -97,7 +98,7 @@ class Model(nn.Module):
         if self.is_our_cnn and self.device.type != "mps":
             self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def _feature_count(self) -> int:
+    def _count_features(self) -> int:
         """Also notes how the body wants to be run."""
         if isinstance(self.body, FineTunedBody):
             self.resting, self.needs_two_rows = self.body.resting_layers(), False
