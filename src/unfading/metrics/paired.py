@@ -31,7 +31,7 @@ def paired_difference(
 
     Pairs with the same value in `groups`, such as repeats of one task order, are averaged first.
     """
-    from scipy.special import stdtr, stdtrit
+    from scipy.special import stdtr, stdtrit  # importing scipy.stats would slow `report` by a fifth
 
     a, b = np.asarray(first, dtype=float), np.asarray(second, dtype=float)
     if a.ndim != 1 or a.shape != b.shape or not a.size or not np.isfinite(a - b).all():
