@@ -91,7 +91,7 @@ def test_a_study_killed_at_several_points_ends_the_same(study):
         process.kill()
         assert process.wait() == -signal.SIGKILL
     wait_until(lambda: not any(is_alive(worker) for worker in workers), 30)
-    assert outcomes(unfading.run_study(study, "killed")) == outcomes(in_this_process(study))
+    assert outcomes(in_this_process(study, "killed")) == outcomes(in_this_process(study))
 
 
 def is_alive(process):
