@@ -125,6 +125,6 @@ def published_note(section: Section) -> str:
             "ones: they are within two published standard deviations (ours, where none is given), "
             f"or {LEAST_TOLERANCE}."
         )
-    if section.source:
+    if pairs and section.source:
         sentences.append(f"Source: {section.source}.")
     return " ".join([*sentences, *Quotes(section.quoted).notes])
