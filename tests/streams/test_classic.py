@@ -203,10 +203,3 @@ def test_real_split_mnist_gives_the_published_er(data):
     metrics = evaluate(learners.make("replay:total=500"), stream).metrics
     assert metrics["acc"] == approx(0.8612, abs=0.05) and metrics["task_accuracy"] > 0.98
     assert not stream.warnings and len(stream[0].train) == 12_665
-
-
-def test_real_split_cifar_has_the_usual_order(data):
-    stream = streams.load("split-cifar100", data=data / "cifar100")
-    # The order of seed 1993 starts with the official classes 68, 56 and 78.
-    assert classes_by_task(stream)[0][:3] == ["road", "palm_tree", "snake"]
-    assert [(len(task.train), len(task.test)) for task in stream] == [(5000, 1000)] * 10

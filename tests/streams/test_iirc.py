@@ -69,18 +69,22 @@ def assert_same_as_reference(stream, loaded, ours, theirs):
     names = np.array(stream.labels.classes)
     assert [names[list(task.classes)].tolist() for task in stream] == tasks
     parts = {"train": "train", "intask": "validation", "posttask": "tuning", "test": "test"}
-    for split, dataset in datasets.items():
-        part = parts[split.partition("_")[0]]
-        for stage, task in enumerate(stream):
+    number = {name: i for i, name in enumerate(stream.labels.classes)}
+    for stage, task in enumerate(stream):
+        lesson = stream.lesson(stage)
+        for split, dataset in datasets.items():
             dataset.choose_task(stage)
-            rows, lesson = getattr(task, part), stream.lesson(stage)
+            part, ids = parts[split.partition("_")[0]], dataset.cur_task_data_ids
+            rows = getattr(task, part)
             labels = {"train": lesson.y, "validation": lesson.y_val}.get(
                 part, stream.truth(rows, stage)
             )
-            ids = dataset.cur_task_data_ids
             assert [theirs(dataset.dataset[i][0]) for i in ids] == ours(rows), (split, stage)
-            expected = [set(dataset.get_labels(i)) - {"None"} for i in range(len(ids))]
-            assert [set(names[: len(row)][row]) for row in labels] == expected, (split, stage)
+            expected = np.zeros((len(ids), labels.shape[1]), dtype=bool)
+            for i in range(len(ids)):
+                for name in set(dataset.get_labels(i)) - {"None"}:
+                    expected[i, number[name]] = True
+            assert np.array_equal(labels, expected), (split, stage)
 
 
 @pytest.mark.parametrize(("name", "orders"), [("iirc-cifar", range(10)), ("cil-cifar", [4])])
@@ -113,13 +117,6 @@ def test_imagenet_has_the_references_images_and_labels(reference, imagenet, name
     )
     loaded = reference.get_lifelong_datasets(theirs, str(imagenet), setup, tasks_configuration_id=2)
     assert_same_as_reference(stream, loaded, lambda rows: stream.x.paths[rows].tolist(), str)
-
-
-def test_order_zero_of_real_cifar_gives_the_check_values(cli, data):
-    tasks = cli("describe iirc-cifar --json --data", data / "cifar100").json["tasks"]
-    assert " ".join(str(task["train_rows"]) for task in tasks) == TRAIN_ROWS
-    assert " ".join(str(task["test_rows_so_far"]) for task in tasks) == TEST_ROWS
-    assert [len(task["classes"]) for task in tasks] == [10] + [5] * 21
 
 
 def test_joint_gets_each_image_once_with_complete_labels(cifar):
@@ -239,3 +236,18 @@ def test_the_papers_recipe_on_a_cpu_says_how_long_and_names_the_quick_way(cifar,
     assert "stop_lr" not in said
     said = cli("run iirc-cifar -m naive:stop_lr=0.005 --device cpu --jobs 1 --data", cifar).err
     assert "stop_lr may end tasks far sooner" in said and "This will take" not in said
+
+
+# These two stand together, so that the images are read once.
+def test_order_zero_of_real_cifar_gives_the_check_values(cli, data):
+    tasks = cli("describe iirc-cifar --json --data", data / "cifar100").json["tasks"]
+    assert " ".join(str(task["train_rows"]) for task in tasks) == TRAIN_ROWS
+    assert " ".join(str(task["test_rows_so_far"]) for task in tasks) == TEST_ROWS
+    assert [len(task["classes"]) for task in tasks] == [10] + [5] * 21
+
+
+def test_real_split_cifar_has_the_usual_order(data):
+    stream = streams.load("split-cifar100", data=data / "cifar100")
+    # The order of seed 1993 starts with the official classes 68, 56 and 78.
+    assert stream.labels.classes[:3] == ("road", "palm_tree", "snake")
+    assert [(len(task.train), len(task.test)) for task in stream] == [(5000, 1000)] * 10
