@@ -46,7 +46,7 @@ def test_without_dropout_naive_equals_a_plain_transformers_loop():
     for number in range(2):
         lesson = stream.for_learner(start).lesson(number)
         start.session.task = number
-        start.prepare(lesson)  # only for the random first values of the new outputs
+        start.training.begin_task(lesson)  # only for the random first values of the new outputs
         drawn = start.model.head.weights[-1], start.model.head.biases[-1]
         head.append([each.detach().clone().requires_grad_() for each in drawn])
         groups = [

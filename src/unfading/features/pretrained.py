@@ -12,6 +12,7 @@ from safetensors import SafetensorError
 from unfading.data.inputs import Inputs
 from unfading.errors import InputError, first_line, some_of
 from unfading.features.backbone import Backbone, pictures_in
+from unfading.features.pooling import Pooling, by_class_token, pooling_of
 from unfading.features.preprocessing import (
     Preprocessing,
     adjusted,
@@ -22,7 +23,7 @@ from unfading.features.timm_vit import is_timm, load_timm_vit
 from unfading.runtime.devices import Precision, pick_device, pick_precision
 from unfading.state.hashing import fingerprint
 
-NEWEST_POOLING = 3
+NEWEST_POOLING = 4
 
 
 class PretrainedSettings(Preprocessing):
@@ -41,7 +42,7 @@ class Pretrained(Backbone):
         pooling: int = NEWEST_POOLING,
         chosen: PretrainedSettings | None = None,
     ):
-        """`pooling` is the format of the stored model whose features must be made again."""
+        """`pooling` is the version of the stored model whose features must be made again."""
         import torch
 
         chosen = chosen or PretrainedSettings()
@@ -65,45 +66,16 @@ class Pretrained(Backbone):
             self.model.forward
         )
         self.options = {"interpolate_pos_encoding": True} if stretches else {}
-        self._choose_pooling(pooling)
-        self.class_token_alone = chosen.pooling == "class"
-        if self.class_token_alone:
-            self._pool_by_class_token()
+        self._any_output = self._run(np.full((1, 32, 32, 3), 100, np.uint8))
+        self.pool = self.pooling_of_version(pooling)
+        if chosen.pooling == "class":
+            self.pool = by_class_token(self.pool, self.model, name)
+            if self.model.config.model_type == "vit":
+                _drop_patches_after_last_attention(self.model)
+        self.pooling, self.pools_anew = self.pool.name, self.pool != self.pooling_of_version(2)
 
-    def _choose_pooling(self, version: int) -> None:
-        embeddings = getattr(self.model, "embeddings", None)
-        # Format 1 took any model's first token for a class token, and format 2 looked for one only
-        # among the embeddings. Both took a feature map's mean, whatever the model's own pooling.
-        self.has_class_token = version == 1 or hasattr(embeddings, "cls_token")
-        self.uses_pooler_of_maps = False
-        if version >= 3:
-            has_one = any(name.endswith("cls_token") for name, _ in self.model.named_parameters())
-            self.uses_pooler_of_maps = self._pooler_is_more_than_a_mean()
-            self.pools_anew = self.uses_pooler_of_maps or has_one != self.has_class_token
-            self.has_class_token |= has_one
-        self.first_patch = 1 + getattr(self.model.config, "num_register_tokens", 0)
-        if hasattr(embeddings, "distillation_token") and version > 1:
-            self.first_patch += 1
-        self.pooling = f"-{self.first_patch if self.has_class_token else 0}"
-        if self.uses_pooler_of_maps:
-            self.pooling += "-pooled"
-
-    def _pool_by_class_token(self) -> None:
-        embeddings = getattr(self.model, "embeddings", None)
-        if not (self.has_class_token or hasattr(embeddings, "class_embedding")):
-            raise InputError(f"The backbone '{self.name}' has no class token for pooling=class.")
-        self.pooling, self.pools_anew = "-class", True
-        if self.model.config.model_type == "vit":
-            _drop_patches_after_last_attention(self.model)
-
-    def _pooler_is_more_than_a_mean(self) -> bool:
-        """As ConvNeXt's is, which normalises the mean of its feature map."""
-        output = self._run(np.full((1, 32, 32, 3), 100, np.uint8))
-        maps, pooled = _hidden_states(output), getattr(output, "pooler_output", None)
-        if maps.ndim != 4 or pooled is None or self.lacks_pooler:
-            return False
-        pooled, mean = pooled.flatten(1).float(), maps.mean(dim=(2, 3))
-        return pooled.shape != mean.shape or bool((pooled - mean).norm() > 0.02 * mean.norm())
+    def pooling_of_version(self, version: int) -> Pooling:
+        return pooling_of(self.model, self._any_output, not self.lacks_pooler, version)
 
     def _run(self, images: Inputs) -> Any:
         import torch
@@ -111,7 +83,7 @@ class Pretrained(Backbone):
         pixels = self.processor(list(pictures_in(images)), return_tensors="pt")["pixel_values"]
         reduced = self.precision == "bfloat16"
         try:
-            with torch.inference_mode(), torch.autocast(self.device.type, torch.bfloat16, reduced):
+            with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, reduced):
                 return self.model(pixel_values=pixels.to(self.device), **self.options)
         except (TypeError, ValueError, IndexError, RuntimeError) as error:
             reason = first_line(error)
@@ -124,28 +96,12 @@ class Pretrained(Backbone):
         batches = []
         for start in range(0, len(images), batch_rows):
             output = self._run(images[start : start + batch_rows])
-            batches.append(self.pool(output).float().cpu().numpy())
+            batches.append(self.pool(self.model, output).detach().float().cpu().numpy())
         features = np.concatenate(batches)
         if not np.isfinite(features).all():
             raise InputError(f"The backbone {self.name} gave features that are not finite.")
         return features
 
-    def pool(self, output: Any) -> Any:
-        """A feature map's mean, a class token beside the mean patch, or the model's own pooling."""
-        import torch
-
-        hidden = _hidden_states(output)
-        if self.class_token_alone:
-            # CLIP's last norm is applied to the class token alone, as its pooled output.
-            return hidden[:, 0] if self.has_class_token else output.pooler_output
-        if self.uses_pooler_of_maps:
-            return output.pooler_output.flatten(1)
-        if hidden.ndim == 4:
-            return hidden.mean(dim=(2, 3))
-        if self.has_class_token:
-            return torch.cat([hidden[:, 0], hidden[:, self.first_patch :].mean(dim=1)], dim=1)
-        pooled = None if self.lacks_pooler else getattr(output, "pooler_output", None)
-        return hidden.mean(dim=1) if pooled is None else pooled.flatten(1)
 
 
 def _drop_patches_after_last_attention(vit: Any) -> None:
@@ -159,15 +115,6 @@ def _drop_patches_after_last_attention(vit: Any) -> None:
     ]
     for layer in layers[-3:]:  # the attention's output, and the two layers of the MLP
         layer.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
-
-
-def _hidden_states(output: Any) -> Any:
-    """A model that loads as a bare backbone gives only its feature maps."""
-    if getattr(output, "last_hidden_state", None) is not None:
-        return output.last_hidden_state.float()
-    if getattr(output, "feature_maps", None):
-        return output.feature_maps[-1].float()
-    raise InputError(f"The backbone gives a {type(output).__name__}, which has no hidden states.")
 
 
 def _arguments(function: Callable[..., Any]) -> list[str]:
@@ -188,6 +135,14 @@ def import_transformers(name: str) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     return transformers
+
+
+def with_named_outputs(model: Any) -> Any:
+    """A model that was saved with return_dict=false would give tuples, and so would its parts."""
+    for part in model.modules():
+        if hasattr(part, "config"):
+            part.config.return_dict = True
+    return model
 
 
 def _load(name: str) -> tuple[Any, Any, set[str]]:
@@ -214,7 +169,7 @@ def _load(name: str) -> tuple[Any, Any, set[str]]:
     model = getattr(model, "vision_model", model)  # CLIP and its like have a text tower too
     if "pixel_values" not in _arguments(model.forward):
         raise InputError(f"The backbone '{name}' is no model of images.")
-    return model.eval(), processor, missing
+    return with_named_outputs(model).eval(), processor, missing
 
 
 def _load_transformers_model(name: str) -> tuple[Any, dict[str, Any]]:
@@ -222,7 +177,6 @@ def _load_transformers_model(name: str) -> tuple[Any, dict[str, Any]]:
     import transformers
 
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-    config.return_dict = True
     if hasattr(config, "mask_ratio"):  # a masked autoencoder would hide most of each image
         config.mask_ratio = 0.0
     loaded: tuple[Any, dict[str, Any]] = transformers.AutoModel.from_pretrained(

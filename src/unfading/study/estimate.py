@@ -1,50 +1,64 @@
-"""Roughly how long a run on images will take, from a few timed steps."""
+"""Roughly how long a run on images or texts will take, from a few timed steps."""
 
 import time
 
 import numpy as np
 
+from unfading.contract import Learner
 from unfading.runtime.isolation import isolated
 from unfading.streams.stream import Stream
 from unfading.study.jobs import Job
 
+# The settings that most change the cost of a row. Methods that share them are timed once.
+_COSTLY = ("network", "train", "precision", "max_tokens")
+
 
 def estimate_seconds(jobs: list[Job]) -> float | None:
-    """For all jobs, one after the other. None where runs are not on images."""
+    """For the jobs of the first stream, one after the other. None where no large network trains."""
     stream = jobs[0].stream.build(jobs[0].header.seed)
-    if len(stream.x.shape) == 2:
+    if len(stream.x.shape) == 2 and not stream.unencoded:
         return None
-    from unfading.learners.gradient.learner import FORWARD_SHARE, GradientLearner
+    from unfading.learners.gradient.learner import FORWARD_SHARE
+    from unfading.networks.recipes import Recipe
 
-    trains = {m: isinstance(m.build(), GradientLearner) for m in {job.method for job in jobs}}
-    trained = [job for job in jobs if job.stream is jobs[0].stream and trains[job.method]]
-    if not trained:
-        return None
     tested = FORWARD_SHARE * sum(task["test_rows_so_far"] for task in stream.describe()["tasks"])
-    return float(sum(sum(job.work) + tested for job in trained)) * _seconds_an_image(
-        trained[0], stream
-    )
+    learners = {method: method.build() for method in {job.method for job in jobs}}
+    seconds_a_row: dict[str, float] = {}
+    total = 0.0
+    for job in jobs:
+        learner = learners[job.method]
+        if job.stream is not jobs[0].stream or not isinstance(learner.settings, Recipe):
+            continue
+        if stream.unencoded and not learner.takes_raw_inputs():
+            continue
+        cost = repr([job.header.method_settings.get(setting) for setting in _COSTLY])
+        if cost not in seconds_a_row:
+            with isolated(job.options.threads):
+                seconds_a_row[cost] = _seconds_a_row(learner, stream, job.options.device)
+        total += (sum(job.work) + tested) * seconds_a_row[cost]
+    return total if seconds_a_row else None
 
 
-def _seconds_an_image(job: Job, stream: Stream) -> float:
+def _seconds_a_row(learner: Learner, stream: Stream, device: str) -> float:
     import torch
 
     from unfading.networks.feeds import make_feed
     from unfading.networks.model import Model
+    from unfading.networks.rehearsal import rehearse
 
-    with isolated(job.options.threads):
-        learner = job.method.build()
-        learner.bind(stream.spec(job.options.device), 0)
-        model = Model(learner.settings, learner.spec, 0).train()
-        size = learner.settings.batch_size if model.device.type != "cpu" else 32
-        if model.device.type == "cpu" and (stream.x.shape[1] > 64 or learner.takes_raw_inputs()):
-            size = 4
-        feed = make_feed(stream.x[stream[0].train[:size]], learner.settings, model.device)
-        times = []
-        for _ in range(4):
-            started = time.perf_counter()
-            model.features(next(feed.in_order(size))).square().sum().backward()
-            if model.device.type != "cpu":
-                torch.accelerator.synchronize()
-            times.append(time.perf_counter() - started)
-    return float(np.median(times[1:])) / len(feed.x)
+    stream = stream.for_learner(learner)
+    learner.bind(stream.spec(device), 0)
+    model = Model(learner.settings, learner.spec, 0).train()
+    size = learner.settings.batch_size  # for texts it decides how much is padding
+    if model.device.type == "cpu" and not learner.spec.is_text:
+        size = 4 if stream.x.shape[1] > 64 or learner.takes_raw_inputs() else 32
+    rows = np.resize(stream[0].train[:: len(stream[0].train) // size + 1], max(size, 2))
+    feed = make_feed(stream.x[rows], learner.settings, model.device)
+    times = []
+    for _ in range(4):
+        started = time.perf_counter()
+        rehearse(model, model.features, next(feed.in_order(len(rows))))
+        if model.device.type != "cpu":
+            torch.accelerator.synchronize()
+        times.append(time.perf_counter() - started)
+    return float(np.median(times[1:])) / len(rows)

@@ -32,7 +32,6 @@ class SingleLabelLearner(Learner):
         pass
 
     targets = ("labels",)
-    rule_hooks = ("learn", "update")
 
     @property
     def privilege(self) -> Privilege | None:
