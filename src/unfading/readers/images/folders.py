@@ -20,6 +20,7 @@ IMAGE_SUFFIXES = (
     ".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".png", ".apng", ".bmp", ".gif", ".tif", ".tiff",
     ".webp", ".avif", ".ppm", ".pgm", ".pbm", ".pnm", ".tga",
 )  # fmt: skip
+DEEP_SUFFIXES = (".png", ".tif", ".tiff", ".jp2", ".pgm", ".pnm")  # which can hold 16 bits
 NOTE_SUFFIXES = (".txt", ".md", ".json", ".xml", ".csv", ".db", ".ini")
 TRAIN_FOLDERS = ("train", "training")
 TEST_FOLDERS = ("test", "testing", "val", "valid", "validation", "eval")
@@ -129,7 +130,9 @@ def read_image_folders(root: Path, test: Path | None = None) -> ImageFolders:
         test_folder = test
     train, held = class_folders(train_folder), class_folders(test_folder) if test_folder else {}
     files = [file for split in (train, held) for own in split.values() for file in own]
-    warnings = left_out(roots, files) + _second_level(train_folder) + too_dark(files)
+    if darkness := too_dark(files):
+        raise InputError(darkness[0])
+    warnings = left_out(roots, files) + _second_level(train_folder)
     return ImageFolders(train, held, warnings)
 
 
@@ -147,21 +150,30 @@ def _second_level(folder: Path) -> list[str]:
 
 
 def too_dark(files: Sequence[str]) -> list[str]:
-    """A warning if 16-bit images use little of their range, since we keep the top 8 bits."""
+    """A message if all 16-bit images use little of their range, since we keep the top 8 bits."""
+    files = [file for file in files if file.lower().endswith(DEEP_SUFFIXES)]
+    if all(_brightest(file) is None for file in files[:: len(files) // 200 + 1]):
+        return []
+    brightest = 0
+    for file in files:
+        brightest = max(brightest, _brightest(file) or 0)
+        if brightest >= 2**13:
+            return []
+    return [
+        f"These 16-bit images reach only {brightest:,} of 65,535, so they are nearly black when "
+        "read in 8 bits. Scale them all up by one factor, such as 16 for a 12-bit camera."
+    ]
+
+
+def _brightest(file: str) -> int | None:
+    """None unless it is a 16-bit image. An unreadable file is named when it is used."""
     from PIL import Image
 
-    brightest = []
-    for path in files[:: len(files) // 20 + 1]:
-        unreadable = OSError, ValueError, SyntaxError, Image.DecompressionBombError
-        with suppress(*unreadable), Image.open(path) as image:
-            if image.mode.startswith("I"):
-                brightest.append(int(np.asarray(image).max()))
-    if not brightest or max(brightest) >= 2**13:
-        return []
-    return [
-        f"These 16-bit images reach only about {max(brightest):,} of 65,535, so they are nearly "
-        "black when read in 8 bits. Scale their values up, or save them in 8 bits."
-    ]
+    unreadable = OSError, ValueError, SyntaxError, Image.DecompressionBombError
+    with suppress(*unreadable), Image.open(file) as image:
+        if image.mode.startswith("I"):
+            return int(np.asarray(image).max())
+    return None
 
 
 def left_out(roots: Iterable[Path], used: Iterable[str]) -> list[str]:
