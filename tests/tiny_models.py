@@ -72,7 +72,12 @@ IMAGE_CONFIGS = {
     "MobileNetV1Model": {"depth_multiplier": 0.01, "min_depth": 2},
     "MobileNetV2Model": {"depth_multiplier": 0.01, "finegrained_output": False},
     "PoolFormerModel": {"hidden_sizes": [8] * 4, "depths": [1] * 4},
-    "SegformerModel": {"hidden_sizes": [8], "depths": [1], "num_encoder_blocks": 1, "sr_ratios": [1]},
+    "SegformerModel": {
+        "hidden_sizes": [8],
+        "depths": [1],
+        "num_encoder_blocks": 1,
+        "sr_ratios": [1],
+    },
 }
 
 

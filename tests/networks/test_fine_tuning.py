@@ -190,9 +190,7 @@ def test_image_folders_are_run_and_learned_and_the_files_may_go(cli, kind, train
     write_images(Path("second"), {"blue": (0, 0, 200), "grey": (90, 90, 90)})
     for part in ("first", "second"):
         shutil.copytree(part, "all", dirs_exist_ok=True)
-    method = (
-        f"replay:network={save_image_model(kind=kind)},train={train},pretrained_lr=0.01,epochs=40"
-    )
+    method = f"replay:network={save_image_model(kind=kind)},train={train},pretrained_lr=0.01,lr=0.02,epochs=15"
     (run,) = cli("run all --set classes_per_task=2 --jobs 1 --json -m", method).json["runs"]
     assert run["metrics"]["acc"] == 1 and run["pretrained"]
     unfading.learn("model", "first", method)
@@ -215,7 +213,9 @@ def test_inputs_that_it_cannot_read_are_refused_by_name():
         evaluate(learners.Naive(), text_stream())
     with pytest.raises(InputError, match="max_tokens=12 at most"):
         evaluate(learners.Naive(network=network, max_tokens=13), text_stream())
-    result = evaluate(learners.Naive(train="lora", steps=1), streams.load("ten-part", tasks=2))
+    result = evaluate(
+        learners.Naive(train="lora", steps=1, trainer="torch"), streams.load("ten-part", tasks=2)
+    )
     assert "no effect here: train" in result.warnings[0]
 
 

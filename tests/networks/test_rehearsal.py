@@ -121,7 +121,7 @@ def test_a_model_that_was_saved_to_give_tuples_runs():
 
 def test_a_model_that_cannot_run_is_refused_with_the_cause():
     network = save_text_model(type_vocab_size=0)
-    with pytest.raises(InputError, match="cannot take texts: .*(index|size)"):
+    with pytest.raises(InputError, match=r"cannot take texts: .*(index|size)"):
         evaluate(learners.Naive(network=network), text_stream())
 
 

@@ -103,7 +103,6 @@ class Pretrained(Backbone):
         return features
 
 
-
 def _drop_patches_after_last_attention(vit: Any) -> None:
     """From there on the tokens no longer meet. It saves 6% of a ViT of twelve blocks."""
     from torch import nn
