@@ -90,6 +90,7 @@ def test_a_model_remembers_its_backbones_folder_and_settings(monkeypatch):
     write_images(Path("photos"), {"red": (200, 0, 0), "green": (0, 200, 0)})
     unfading.learn("model", "photos", "ncm", backbone="vit:pooling=class,crop=0.8")
     monkeypatch.chdir("photos")
+    load_backbone.cache_clear()
     predicted = unfading.predict("../model", ".")
     assert all(file.startswith(colour) for file, colour in predicted.iter_rows())
 

@@ -190,7 +190,8 @@ def test_image_folders_are_run_and_learned_and_the_files_may_go(cli, kind, train
     write_images(Path("second"), {"blue": (0, 0, 200), "grey": (90, 90, 90)})
     for part in ("first", "second"):
         shutil.copytree(part, "all", dirs_exist_ok=True)
-    method = f"replay:network={save_image_model(kind=kind)},train={train},pretrained_lr=0.01,lr=0.02,epochs=15"
+    recipe = f"train={train},pretrained_lr=0.01,lr=0.02,epochs=15"
+    method = f"replay:network={save_image_model(kind=kind)},{recipe}"
     (run,) = cli("run all --set classes_per_task=2 --jobs 1 --json -m", method).json["runs"]
     assert run["metrics"]["acc"] == 1 and run["pretrained"]
     unfading.learn("model", "first", method)
