@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from pytest import approx
 
 from helpers import ROOT
 
@@ -47,6 +48,20 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, cli, monkeypatch):
                 assert (words[0], done.status) == ("unfading", 0), done.err
 
 
+# Each example's R² on a task just after learning it. A learner that learns nothing is below 0.
+USUAL_SCORES = {
+    "own_gradient_method.py": 0.85,
+    "own_learner.py": 0.56,
+    "own_network.py": 0.66,
+    "own_projector.py": 0.83,
+}
+
+
+def learning_accuracy(cli, command):
+    options = "--set tasks=2 --seeds 0 --jobs 1 --no-report --json"
+    return cli(command.removeprefix("unfading"), options).json["runs"][0]["metrics"]["la"]
+
+
 @pytest.mark.parametrize(
     "example",
     sorted(set(ROOT.glob("examples/own_*.py")) - {ROOT / "examples/own_loop.py"}),
@@ -56,7 +71,10 @@ def test_an_example_runs_as_a_script_and_by_its_command(example, cli, monkeypatc
     shutil.copytree(ROOT / "examples", "examples")
     monkeypatch.setattr(sys, "argv", [str(example)])
     command = runpy.run_path(str(example), run_name="__main__")["__doc__"].splitlines()[-1]
-    runs = cli(command.removeprefix("unfading"), "--set tasks=2 --seeds 0 --jobs 1 --json").json[
-        "runs"
-    ]
-    assert runs[0]["metrics"]["la"] > -1
+    assert learning_accuracy(cli, command) == approx(USUAL_SCORES[example.name], abs=0.05)
+
+
+def test_an_example_that_learned_nothing_would_miss_its_score(cli):
+    source = (ROOT / "examples/own_learner.py").read_text()
+    Path("idle.py").write_text(source.replace("if not self.stored_rows:", "if True:"))
+    assert learning_accuracy(cli, "run ten-part -m idle.py::Neighbours") < 0
