@@ -1,6 +1,7 @@
 """Cells that hold a set of labels: a list, a JSON list, or names joined by `|`."""
 
 import json
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,11 +29,17 @@ class LabelSets:
         return np.asarray(indicators((self.sets[i] for i in used), columns)[position])
 
 
-def read_label_sets(table: Table, *columns: str) -> list[LabelSets]:
-    """Columns that are read together spell their labels alike."""
+def read_label_sets(
+    table: Table, *columns: str, known: Collection[str] = (), files: Sequence[object] | None = None
+) -> list[LabelSets]:
+    """Columns that are read together spell their labels alike, and as the `known` classes do.
+
+    If the table joins several files, `files` says which one each column came from.
+    """
     parsed = [_distinct_cells(table, column) for column in columns]
-    found = []
-    for sets, (_, position) in zip(with_whole_numbers([s for s, _ in parsed]), parsed, strict=True):
+    files = [table] * len(columns) if files is None else files
+    spelled, found = with_whole_numbers([s for s, _ in parsed], known, [*map(id, files)]), []
+    for sets, (_, position) in zip(spelled, parsed, strict=True):
         number = {labels: i for i, labels in enumerate(dict.fromkeys(sets))}
         found.append(LabelSets(list(number), np.array([number[each] for each in sets])[position]))
     return found
