@@ -18,7 +18,7 @@ from unfading.store.results import Source, as_results
 from unfading.streams.registry import BENCHMARKS
 
 if TYPE_CHECKING:
-    from unfading.scoring.comparing import Comparison
+    from unfading.scoring.verdicts import Comparison
 
 __all__ = [
     "against_cost", "anytime", "changes", "confusion", "curves", "label_counts", "matrices",

@@ -272,7 +272,7 @@ class Evaluator(Stateful):
 
     def _predictions(self, predict: Predict, scores: Predict | None, members: Array) -> Array:
         if self.floors is not None and self.stage >= 0:
-            return np.maximum(self._ask(predict, "predict", members), self.floors[self.stage])
+            return self._ask(predict, "predict", members).clip(min=self.floors[self.stage])
         if not self.stream.tells_tasks:
             return self._ask(predict, "predict", members)
         if scores is None:

@@ -46,7 +46,8 @@ def curves(section: Section, published: str = "") -> Figure:
             )
     for method, points in theirs.items():
         name = _published_name(method)
-        faint = style_of(name) | {"linestyle": ":", "lw": 1, "markersize": 3, "fillstyle": "none"}
+        faint = style_of(name)
+        faint.update(linestyle=":", lw=1, markersize=3, fillstyle="none")
         axes.plot(
             list(points), list(points.values()), label=f" {name}, published", zorder=1, **faint
         )

@@ -138,7 +138,7 @@ class Search:
                 f"{results[0].method} has no {metric.name} on {results[0].stream}, so it cannot "
                 "be tuned by that."
             )
-        trials = []
+        trials: list[dict[str, Any]] = []
         for i, settings in enumerate(candidates):
             own = results[i :: len(candidates)]
             trials.append({"settings": settings, "score": _mean_score(own, metric)})
