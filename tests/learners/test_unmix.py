@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from pytest import approx
+from scipy.linalg import eigvalsh
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import unfading
@@ -10,7 +11,7 @@ from helpers import with_links
 from unfading import InputError, Lesson, Spec, evaluate, learners, streams
 from unfading.learners.closed_form.unmix.budget import merged_pools
 from unfading.learners.closed_form.unmix.discriminant import untaught_share
-from unfading.learners.closed_form.unmix.moments import Moments
+from unfading.learners.closed_form.unmix.moments import Covariance, Moments
 from unfading.learners.closed_form.unmix.packing import PackedMoments
 
 CORNERS = 3 * np.eye(12)
@@ -26,10 +27,11 @@ def taught(plan, hierarchy, rows=160, spread=0.3):
     return result, lambda x: ["|".join(sorted(names[row])) for row in learner.predict(x)]
 
 
-def moments_of(*batches):
+def moments_of(*batches, groups=16):
     moments = Moments(batches[0][0].shape[1])
     for x, kinds in batches:
-        moments.add(x.astype(np.float32), moments.deal(x, np.broadcast_to(kinds, len(x))))
+        places = moments.deal(x, np.broadcast_to(kinds, len(x)), groups)
+        moments.add(x.astype(np.float32), places)
     return moments
 
 
@@ -92,7 +94,7 @@ def test_the_moments_lose_nothing_when_a_class_comes_back():
     rng = np.random.default_rng(0)
     batches = [(rng.normal(shift, 1, (rows, 5)), 0) for shift, rows in ((0, 3), (2, 40), (5, 300))]
     kept, x = moments_of(*batches), np.vstack([x for x, _ in batches])
-    kept = PackedMoments.of(kept, is_compact=False).unpacked()
+    kept = PackedMoments.whole(kept).unpacked()
     whole = kept.scatter + np.tril(kept.means.T * kept.counts @ kept.means)
     np.testing.assert_allclose(np.tril(whole), np.tril(x.T @ x), rtol=1e-5)
     assert kept.counts.sum() == 343 and len(kept.counts) == 16
@@ -102,7 +104,8 @@ def test_sampling_and_shared_rows_are_not_taken_for_likeness():
     """All four means are truly 0. The first two classes have half their rows in common."""
     x = np.random.default_rng(0).normal(size=(1400, 300))
     parts = x[:400], x[200:600], x[600:1000], x[1000:]
-    geometry = moments_of(*zip(parts, range(4), strict=True)).whiten(600)[2]
+    moments = moments_of(*zip(parts, range(4), strict=True))
+    geometry = moments.whiten(Covariance(moments, 600))[1]
 
     def gaps(gram):
         return [gram[a, a] + gram[b, b] - 2 * gram[a, b] for a, b in ((0, 1), (2, 3))]
@@ -139,9 +142,11 @@ def test_rows_with_several_labels_are_predicted_as_they_were_taught():
     assert [set(np.array(list("abc"))[row]) for row in learner.predict(CORNERS[:4])] == sets
 
 
-@pytest.mark.parametrize("settings", [{}, {"features": 0, "ridge": 1e-9}])
+@pytest.mark.parametrize(
+    "settings", [{"features": 100}, {"features": 0, "ridge": 1e-9}, {"megabytes": 0.08}]
+)
 @pytest.mark.parametrize("rows", [3, 40])
-@pytest.mark.parametrize("pattern", [np.zeros((4, 4)), np.arange(4.0)[:, None] * np.ones(900)])
+@pytest.mark.parametrize("pattern", [np.zeros((4, 4)), np.arange(4.0)[:, None] * np.ones(300)])
 def test_too_few_rows_and_singular_covariances_give_sound_answers(pattern, rows, settings):
     classes = np.repeat(np.arange(4), rows)
     stream = streams.from_arrays(pattern[classes], classes.astype(str), (classes + 1) // 2)
@@ -192,7 +197,76 @@ def test_merged_features_have_the_moments_of_the_summed_rows():
 
 def test_at_full_size_only_one_triangle_is_kept():
     evaluate(learner := learners.Unmix(features=968), streams.load("iirc-toy"))
-    assert learner.moments.triangle.shape == (1000 * 1001 // 2,)
+    assert learner.moments.parts["triangle"].shape == (1000 * 1001 // 2,)
+
+
+def correlated(rows, rng):
+    """200 features, whose eigenvalues run from about 100 to 0.01."""
+    return rng.normal(size=(rows, 5)) @ rng.normal(size=(5, 200)) + rng.normal(0, 0.2, (rows, 200))
+
+
+def whole_of(moments):
+    return moments.scatter.astype(float) + np.tril(moments.scatter, -1).T
+
+
+@pytest.mark.parametrize(("fine_columns", "error"), [(6, 0.1), (200, 0.002)])
+def test_a_factor_in_bytes_keeps_even_the_small_eigenvalues(fine_columns, error):
+    exact = moments_of((correlated(2000, np.random.default_rng(0)), 0), groups=8)
+    kept = PackedMoments.rounded(exact, fine_columns).unpacked()
+    assert eigvalsh(whole_of(kept), whole_of(exact)) == approx(1, abs=error)
+
+
+def test_rounded_groups_keep_their_sets_mean_and_do_not_drift():
+    rng = np.random.default_rng(0)
+    sets = np.repeat(range(4), [1, 17, 40, 500])
+    exact = moments_of((correlated(len(sets), rng) + sets[:, None], sets), groups=8)
+    kept = once = PackedMoments.rounded(exact, 6).unpacked()
+    assert np.bincount(once.sets).tolist() == [1, 2, 4, 8]
+    offsets = exact.means - exact.set_means()[exact.sets]
+    assert np.linalg.norm(once.means - exact.means) < 0.15 * np.linalg.norm(offsets)
+    for _ in range(30):
+        kept = PackedMoments.rounded(kept, 6).unpacked()
+    assert kept.set_means() == approx(exact.set_means(), abs=1e-3)
+    assert np.linalg.norm(kept.means - once.means) < 0.02 * np.linalg.norm(offsets)
+
+
+def test_a_row_left_out_by_formula_scores_as_one_that_was_never_added():
+    x, sets = np.random.default_rng(0).normal(size=(60, 40)), np.arange(60) % 3
+    moments = moments_of((x, sets), groups=1)
+    covariance, centre = Covariance(moments, 5), moments.centre()
+    as_new, own_part = moments.left_out(x[:1].astype(np.float32), np.array([0]), covariance)
+    found = (as_new[0] - centre) @ moments.whiten(covariance)[0].T - [own_part[0], 0, 0]
+
+    means = np.array([x[1:][sets[1:] == each].mean(axis=0) for each in range(3)])
+    residuals = x[1:] - means[sets[1:]]
+    without = (residuals.T @ residuals + 5 * np.diag(x.var(axis=0))) / (57 + 5)
+    assert found == approx((means - centre) @ np.linalg.solve(without, x[0] - centre), abs=1e-3)
+
+
+@pytest.mark.parametrize("megabytes", [None, 0.06])
+@pytest.mark.parametrize(("distance", "rows"), [(0.25, 40), (0.25, 200), (0.6, 40)])
+def test_it_is_as_sure_as_it_is_right(distance, rows, megabytes):
+    """The rows have heavy tails, and the features outnumber a task's rows or nearly so."""
+    rng = np.random.default_rng(0)
+    centres = distance * rng.normal(size=(20, 60))
+
+    def drawn(rows):
+        y = np.repeat(np.arange(20), rows)
+        return centres[y] + rng.standard_t(4, (len(y), 60)), y.astype(str), y // 5
+
+    learner, new = learners.Unmix(features=200, megabytes=megabytes), drawn(150)
+    evaluate(learner, stream := streams.from_arrays(*drawn(rows), test=new))
+    found = learner.predict_proba(new[0].astype(np.float32))
+    is_right = np.array(stream.labels.classes)[found.argmax(axis=1)] == new[1]
+    assert found.max(axis=1).mean() == approx(is_right.mean(), abs=0.05)
+
+
+def test_classes_of_one_row_leave_nothing_to_calibrate_on():
+    rows, names = np.eye(3, dtype=np.float32), list("abc")
+    stream = streams.from_arrays(rows, names, [0, 0, 1], test=(rows, names, [0, 0, 1]))
+    evaluate(learner := learners.Unmix(features=8, megabytes=0.1), stream)
+    assert learner.predict_proba(rows).argmax(axis=1).tolist() == [0, 1, 2]
+    assert not learner.excess_confidence.any()
 
 
 def families(rows, level, leaves=range(16), seed=0):

@@ -21,12 +21,25 @@ def _packed_moments_2(saved: Stored) -> None:
     saved["triangle"], saved["deviations"] = scatter[np.tri(len(scatter), dtype=bool)], None
 
 
+def _packed_moments_3(saved: Stored) -> None:
+    """Under a budget the triangle had correlations in 16 bits. They stay until the next task."""
+    parts = {name: saved.pop(name) for name in ("set_means", "offsets", "steps", "triangle")}
+    if (deviations := saved.pop("deviations")) is not None:
+        parts["scales"] = deviations / np.iinfo(np.int16).max ** 0.5
+    saved["features"], saved["parts"] = len(parts["steps"]), parts if len(parts["triangle"]) else {}
+
+
 def _unmix_2(saved: Stored) -> None:
     saved["pool_of"], saved["small_children"] = None, np.zeros(0, dtype=np.int64)
 
 
+def _unmix_3(saved: Stored) -> None:
+    """With no row tried, the probabilities stay as they were until the next task."""
+    saved["weight_steps"], saved["excess_confidence"] = None, np.zeros(49)
+
+
 STATE_UPGRADES: dict[str, list[Upgrade]] = {
-    "PackedMoments": [_packed_moments_2],
+    "PackedMoments": [_packed_moments_2, _packed_moments_3],
     "Prototypes": [_prototypes_2],
-    "Unmix": [_unmix_2],
+    "Unmix": [_unmix_2, _unmix_3],
 }

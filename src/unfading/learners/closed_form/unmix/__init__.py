@@ -7,12 +7,12 @@ import numpy as np
 from pydantic import Field, PositiveFloat
 
 from unfading.contract import Array, Learner, Lesson, Spec, check_vectors
-from unfading.data.hierarchy import NO_PARENT
+from unfading.data.hierarchy import NO_PARENT, lines_of
 from unfading.data.inputs import CHUNK_ROWS, Inputs, in_chunks
 from unfading.data.limits import check_memory
 from unfading.errors import InputError
 from unfading.learners.closed_form.label_sets import sets_of
-from unfading.learners.closed_form.unmix import budget
+from unfading.learners.closed_form.unmix import budget, calibration
 from unfading.learners.closed_form.unmix.discriminant import discriminant
 from unfading.learners.closed_form.unmix.few_examples import (
     child_scores,
@@ -20,8 +20,9 @@ from unfading.learners.closed_form.unmix.few_examples import (
     small_families,
 )
 from unfading.learners.closed_form.unmix.links import find_parents
-from unfading.learners.closed_form.unmix.moments import MOST_GROUPS, Moments
+from unfading.learners.closed_form.unmix.moments import MOST_GROUPS, Covariance, Moments
 from unfading.learners.closed_form.unmix.packing import PackedMoments
+from unfading.learners.closed_form.unmix.rounding import in_steps
 from unfading.learners.hcv import with_ancestors
 from unfading.learners.margins import margins
 from unfading.metrics.classes import softmax
@@ -43,6 +44,7 @@ class Unmix(Learner):
 
     With `megabytes`, it pools its features to stay within that size (budget.py). Where `learn`
     gives it the hierarchy, it uses that, and takes care of small children (few_examples.py).
+    Its probabilities have a temperature, which it fits as rows pass by (calibration.py).
     """
 
     class Settings(base.Settings):
@@ -85,6 +87,8 @@ class Unmix(Learner):
         self.label_sets = np.zeros((0, 0), dtype=bool)
         self.first_tasks, self.set_parents = np.zeros((2, 0), dtype=np.int64)
         self.weights, self.biases = np.zeros((0, width), np.float32), np.zeros(0)
+        self.weight_steps: Array | None = None  # under a budget, the weights are whole numbers
+        self.excess_confidence = np.zeros(len(calibration.TEMPERATURES))
         # The sets in small families. Their log-odds follow the sets' own rows of the weights.
         self.small_children = np.zeros(0, dtype=np.int64)
         self.tasks = self.steps = self.stored_rows = 0
@@ -98,7 +102,8 @@ class Unmix(Learner):
     def learn(self, lesson: Lesson) -> None:
         x = np.asarray(lesson.x)
         sets, label_sets = sets_of(lesson.y, self.label_sets)
-        pools = self._pool_count(len(label_sets), lesson.y.shape[1], lesson.hierarchy is not None)
+        sizes = len(label_sets), lesson.y.shape[1], lesson.hierarchy is not None
+        pools = self._pool_count(*sizes)
         self._check_room(pools, len(label_sets))
         new = (0, len(label_sets) - len(self.label_sets))
         self.label_sets = label_sets
@@ -115,14 +120,33 @@ class Unmix(Learner):
         places = moments.deal(x, sets, MOST_GROUPS if self.pool_of is None else budget.GROUPS)
         for start in range(0, len(x), CHUNK_ROWS):
             chunk = slice(start, start + CHUNK_ROWS)
-            moments.add(self._features(x[chunk]), places[chunk])
-        self.moments = PackedMoments.of(moments, is_compact=self.pool_of is not None)
+            moments.add(self._pooled(x[chunk]), places[chunk])
+        if self.pool_of is None:
+            self.moments = PackedMoments.whole(moments)
+        else:
+            room, each = self._room(*sizes)
+            fine_columns = budget.fine_columns(room, len(moments.scatter), each)
+            self.moments = PackedMoments.rounded(moments, fine_columns)
         self.tasks += 1
-        self._fit(moments, lesson)
 
-    def _fit(self, moments: Moments, lesson: Lesson) -> None:
-        ridge = self._ridge_rows(moments)
-        centre, directions, geometry = moments.whiten(ridge)
+        can_be_left_out = np.flatnonzero(moments.rows_by_set().sum(axis=1)[sets] > 1)
+        rng = generator(self.seed, "calibration rows", self.tasks)
+        tried = calibration.rows_to_try(can_be_left_out, rng)
+        scores = self._fit(moments, lesson, self._pooled(x[tried]), places[tried])
+        # A row with a parent's label may belong to any class below it.
+        is_right = lines_of(self.set_parents).T[sets[tried]]
+        self.excess_confidence = calibration.updated_excess(
+            self.excess_confidence, 1 - len(x) / moments.counts.sum(), scores, is_right
+        )
+
+    def _fit(self, moments: Moments, lesson: Lesson, tried: Array, places: Array) -> Array:
+        """Returns the scores that the rows `tried` would get, had each been left out."""
+        # A pool is less noisy than a feature, and so needs less ridge.
+        ridge = self.settings.ridge * (len(moments.scatter) / self._width) ** 2
+        covariance = Covariance(moments, ridge)
+        directions, geometry = moments.whiten(covariance)
+        as_new, own_part = moments.left_out(tried, places, covariance)
+        del covariance  # small children need room for another
         is_lone = self.label_sets.sum(axis=1) == 1
         is_small = np.zeros(len(is_lone), dtype=bool)
         if lesson.hierarchy is not None:
@@ -132,25 +156,24 @@ class Unmix(Learner):
         elif not self.spec.single_label:
             self.set_parents = find_parents(geometry, self.first_tasks, self.set_parents, is_lone)
         mix, biases = discriminant(geometry, np.where(is_small, NO_PARENT, self.set_parents))
-        self.weights = mix.astype(np.float32) @ directions
-        self.biases = biases - self.weights @ centre
+        weights, own_sets = mix.astype(np.float32) @ directions, moments.sets[places]
+        biases -= weights @ moments.centre()
+        outputs = as_new @ weights.T + biases - own_part[:, None] * mix.T[own_sets]
 
         self.small_children = np.flatnonzero(is_small)
         if lesson.hierarchy is not None and is_small.any():
             untaught = lesson.hierarchy.untaught_shares(names)
-            weights, biases = child_scores(
+            more_weights, more_biases, own_gains = child_scores(
                 moments, self.set_parents, self.small_children, untaught, ridge
             )
-            self.weights = np.vstack([self.weights, weights])
-            self.biases = np.append(self.biases, biases)
-
-    def _ridge_rows(self, moments: Moments) -> float:
-        """A pool is less noisy than a feature, and so needs less."""
-        if self.pool_of is None:
-            return float(self.settings.ridge)
-        pools = len(moments.scatter)
-        least = budget.least_ridge_share(pools, self.tasks) * moments.counts.sum()
-        return float(max(self.settings.ridge * pools / self._width, least))
+            is_own = own_sets[:, None] == self.small_children
+            log_odds = tried @ more_weights.T + more_biases - is_own * own_gains
+            outputs = np.hstack([outputs, log_odds])
+            weights, biases = np.vstack([weights, more_weights]), np.append(biases, more_biases)
+        self.weights, self.biases = weights, biases
+        if self.pool_of is not None:
+            self.weights, self.weight_steps = in_steps(weights, np.int16)
+        return self._of_sets(outputs)
 
     def predict(self, x: Inputs) -> Array:
         if not self.tasks:
@@ -163,8 +186,11 @@ class Unmix(Learner):
         return in_chunks(lambda chunk: margins(self._scores(chunk), sets), x)
 
     def predict_proba(self, x: Inputs) -> Array:
-        """Of the class that a row would be labelled with. They are often too sure."""
-        return in_chunks(lambda chunk: softmax(self._scores(chunk)) @ self.label_sets, x)
+        """Of the class that a row would be labelled with."""
+        temperature = calibration.temperature(self.excess_confidence)
+        return in_chunks(
+            lambda chunk: softmax(self._scores(chunk) / temperature) @ self.label_sets, x
+        )
 
     @property
     def parents(self) -> Array:
@@ -186,7 +212,12 @@ class Unmix(Learner):
         return inputs + (_default_features(inputs) if added is None else int(added))
 
     def _scores(self, x: Array) -> Array:
-        outputs = np.asarray(self._features(x) @ self.weights.T + self.biases)
+        weights = self.weights if self.weight_steps is None else self.weights * self.weight_steps
+        if self.pool_of is not None:  # less work than pooling the rows
+            weights = weights.take(self.pool_of, axis=1)
+        return self._of_sets(self._features(x) @ weights.T + self.biases)
+
+    def _of_sets(self, outputs: Array) -> Array:
         if not len(self.small_children):
             return outputs
         scores, log_odds = np.hsplit(outputs, [len(self.label_sets)])
@@ -198,17 +229,26 @@ class Unmix(Learner):
         if len(self.shifts):
             added = np.maximum(features @ self.projection + self.shifts, 0)
             features = np.hstack([features, added])
+        return features
+
+    def _pooled(self, x: Array) -> Array:
+        features = self._features(x)
         return features if self.pool_of is None else budget.pooled(features, self.pool_of)
+
+    def _room(self, sets: int, classes: int, has_hierarchy: bool) -> tuple[float, int]:
+        """The bytes that are left for the pools, and what each takes beside the factor."""
+        fixed = budget.fixed_bytes(self.spec.input_shape[0], self._width, sets, classes)
+        return 1e6 * self.settings.megabytes - fixed, budget.pool_bytes(sets, has_hierarchy)
 
     def _pool_count(self, sets: int, classes: int, has_hierarchy: bool) -> int:
         if self.settings.megabytes is None:
             return self._width
-        fixed = budget.fixed_bytes(self.spec.input_shape[0], self._width, sets, classes)
-        each = budget.pool_bytes(sets, has_hierarchy)
-        pools = min(budget.most_pools(1e6 * self.settings.megabytes - fixed, each), self._width)
+        room, each = self._room(sets, classes, has_hierarchy)
+        pools = min(budget.most_pools(room, each), self._width)
         fewest = min(budget.FEWEST_POOLS, self._width)
         if pools < fewest:
-            needed = math.ceil((fixed + fewest * (fewest + 1 + each)) / 1e3) / 1e3
+            lacking = budget.size(fewest, each) - room
+            needed = math.ceil(1e3 * self.settings.megabytes + lacking / 1e3) / 1e3
             raise InputError(
                 f"unmix needs at least megabytes={needed:g} for {self._width:,} features and "
                 f"{classes:,} classes, not {self.settings.megabytes:g}."

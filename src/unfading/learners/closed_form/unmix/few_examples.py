@@ -31,14 +31,13 @@ def small_families(parents: Array, counts: Array) -> Array:
 
 def child_scores(
     moments: Moments, parents: Array, children: Array, listed_as_untaught: Array, ridge_rows: float
-) -> tuple[Array, Array]:
+) -> tuple[Array, Array, Array]:
     """Weights and biases that give the log-odds of each of `children` against its parent alone.
 
+    The third result is what a child's own row gains in log-odds by being in the child's mean.
     `listed_as_untaught` is the share of each set's listed children that have had no rows.
     """
-    rows = moments.rows_by_set()
-    counts = rows.sum(axis=1)
-    means = (rows / counts[:, None]).astype(np.float32) @ moments.means
+    counts, means = moments.rows_by_set().sum(axis=1), moments.set_means()
     origins = means[parents[children]]
     offsets = means[children] - origins
     untaught = listed_as_untaught[parents[children]].mean()
@@ -57,7 +56,8 @@ def child_scores(
             float(listed_as_untaught[parent]),
         )
     weights = gains[:, None].astype(np.float32) * directions
-    return weights, biases - np.einsum("ij,ij->i", weights, origins, dtype=np.float64)
+    biases -= np.einsum("ij,ij->i", weights, origins, dtype=np.float64)
+    return weights, biases, gains * row_noise / counts[children]
 
 
 def _within_a_family(

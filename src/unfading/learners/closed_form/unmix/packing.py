@@ -1,70 +1,72 @@
-"""The moments as they are kept between tasks: one triangle of the scatter, and rounded groups."""
+"""The moments as they are kept between tasks."""
 
 from typing import Self
 
 import numpy as np
 
 from unfading.contract import Array
+from unfading.learners.closed_form.unmix import budget, rounding
 from unfading.learners.closed_form.unmix.moments import Moments
 from unfading.state.stateful import Stateful
 
 
 class PackedMoments(Stateful):
-    """A group's mean is its set's mean plus `offsets` times `steps`.
+    """`parts` is empty before the first task.
 
-    If `deviations` is set, the triangle holds correlations in 16 bits. Otherwise it is the
-    scatter's own.
+    Under a budget it is what rounding.py makes. Otherwise it has one triangle of the scatter, and
+    a group's mean is its set's mean plus `offsets` times `steps`.
     """
 
     def __init__(self, features: int) -> None:
+        self.features = features
         self.counts = np.zeros(0, dtype=np.int64)
         self.sets, self.groups = np.zeros((2, 0), dtype=np.int64)
-        self.set_means = np.zeros((0, features), np.float32)
-        self.offsets: Array = np.zeros((0, features), np.int16)
-        self.steps = np.ones(features, np.float32)
-        self.triangle: Array = np.zeros(0, np.float32)  # empty before the first task
-        self.deviations: Array | None = None
+        self.parts: rounding.Parts = {}
 
     @classmethod
-    def of(cls, moments: Moments, is_compact: bool) -> Self:
+    def whole(cls, moments: Moments) -> Self:
         from scipy.linalg import lapack
 
-        packed = cls(len(moments.scatter))
-        packed.counts, packed.sets, packed.groups = moments.counts, moments.sets, moments.groups
-        rows = moments.rows_by_set()
-        packed.set_means = (rows / rows.sum(axis=1)[:, None]).astype(np.float32) @ moments.means
-        offsets = moments.means - packed.set_means[moments.sets]
-        whole = np.int8 if is_compact else np.int16
-        packed.steps = _or_one(np.abs(offsets).max(axis=0) / np.iinfo(whole).max)
-        packed.offsets = _rounded(offsets / packed.steps, whole)
-        if not is_compact:
-            packed.triangle = lapack.strttp(moments.scatter.T)[0]
-            return packed
-        packed.deviations = np.sqrt(moments.scatter.diagonal())
-        scale = _or_one(packed.deviations)
-        correlations = lapack.strttp((moments.scatter / scale / scale[:, None]).T)[0]
-        packed.triangle = _rounded(correlations * np.iinfo(np.int16).max, np.int16)
+        packed, set_means = cls._of_groups(moments), moments.set_means()
+        offsets, steps = rounding.in_steps(moments.means - set_means[moments.sets], np.int16)
+        packed.parts = {"set_means": set_means, "offsets": offsets, "steps": steps}
+        packed.parts["triangle"] = lapack.strttp(moments.scatter.T)[0]
+        return packed
+
+    @classmethod
+    def rounded(cls, moments: Moments, fine_columns: int) -> Self:
+        packed = cls._of_groups(moments)
+        packed.parts = rounding.rounded_scatter(moments.scatter, fine_columns)
+        means, counts = packed._by_set(moments.means), packed._by_set(moments.counts)
+        packed.parts |= rounding.rounded_means(means, counts, packed.parts["deviations"])
         return packed
 
     def unpacked(self) -> Moments:
         from scipy.linalg import lapack
 
-        features = len(self.steps)
-        moments = Moments(features)
+        moments, parts = Moments(self.features), self.parts
         moments.counts, moments.sets, moments.groups = self.counts.copy(), self.sets, self.groups
-        moments.means = self.set_means[self.sets] + self.offsets * self.steps
-        if len(self.triangle):
-            moments.scatter = lapack.stpttr(features, np.asarray(self.triangle, np.float32))[0].T
-        if self.deviations is not None:
-            moments.scatter *= self.deviations / np.iinfo(np.int16).max
-            moments.scatter *= self.deviations[:, None]
+        if "factor" in parts:
+            means = rounding.restored_means(parts, self._by_set(self.counts))
+            moments.means = means[self.sets, self.groups]
+            moments.scatter = rounding.restored_scatter(parts)
+        elif parts:
+            moments.means = parts["set_means"][self.sets] + parts["offsets"] * parts["steps"]
+            triangle = np.asarray(parts["triangle"], np.float32)
+            moments.scatter = lapack.stpttr(self.features, triangle)[0].T
+            if "scales" in parts:  # release 0.3.0 met a budget with a triangle of 16 bits
+                moments.scatter *= np.outer(parts["scales"], parts["scales"])
         return moments
 
+    @classmethod
+    def _of_groups(cls, moments: Moments) -> Self:
+        packed = cls(len(moments.scatter))
+        packed.counts = moments.counts
+        packed.sets, packed.groups = moments.sets.astype(np.int32), moments.groups.astype(np.int8)
+        return packed
 
-def _or_one(scales: Array) -> Array:
-    return np.where(scales > np.finfo(np.float32).tiny, scales, np.float32(1))
-
-
-def _rounded(values: Array, whole: type[np.signedinteger]) -> Array:
-    most = np.iinfo(whole).max
-    return np.asarray(np.rint(values).clip(-most, most), dtype=whole)
+    def _by_set(self, values: Array) -> Array:
+        """[set, group], with 0 for a group that has no rows."""
+        table = np.zeros((self.sets.max() + 1, budget.GROUPS, *values.shape[1:]), values.dtype)
+        table[self.sets, self.groups] = values
+        return table
