@@ -147,6 +147,16 @@ def test_saved_class_scores_give_the_runs_auc():
     assert scored["metrics"]["auc"] == approx(result.metrics["auc"], abs=1e-4)
 
 
+def test_sure_answers_do_not_tie_in_the_auc():
+    import torch
+
+    from unfading.networks.objectives import SOFTMAX
+
+    logits = torch.tensor([[0.0, lead] for lead in (20, 30, 40, 200)])
+    truth = np.eye(2, dtype=bool)[[0, 0, 1, 1]]
+    assert built_in("auc")(Answers(truth, truth, scores=SOFTMAX.as_scores(logits).numpy())) == 1
+
+
 def test_a_metric_that_does_not_fit_is_refused():
     with pytest.raises(InputError, match="does not fit this target"):
         evaluate(learners.NCM(), small_classes(), metrics="wape")
