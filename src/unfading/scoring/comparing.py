@@ -147,11 +147,12 @@ def _compare_runs(
     paired = PairedRuns(runs[0], runs[1], list(named_metrics(metric)), ignore)
     overall, found = paired.changes()
     overall = with_verdict(overall, max_drop, stands_alone=False)
-    found = worst_first([with_verdict(each, max_drop, stands_alone=True) for each in found])
+    found = worst_first([with_verdict(each, max_drop, each["by"] == "task") for each in found])
 
     warnings = paired.warnings + unchecked_warnings(found)
     warnings += unsure_falls([overall, *found], LARGE_FALL if max_drop is None else max_drop)
-    if unpaired := [name_of(e) for e in found if not (e["is_paired"] or e["unchecked"])]:
+    tasks = [each for each in found if each["by"] == "task"]
+    if unpaired := [name_of(e) for e in tasks if not (e["is_paired"] or e["unchecked"])]:
         warnings.append(
             "These cannot be paired, so they have no interval. They pass because the results "
             f"files show no fall beyond the limit: {some_of(unpaired)}."

@@ -199,7 +199,8 @@ class PairedRuns:
 
     def _add_group(self, key: Key) -> None:
         name, metric, filter = key
-        tasks = [each for each in self._below(name) if each in self.old]
+        # The earliest releases do not say which tasks a group has.
+        tasks = [each for each in self._below(name) or self.old if each in self.old]
         own = [(t, metric, filter) for t in dict.fromkeys(tasks) if not self.old[t].is_group]
         own = [each for each in own if each[1:] in self.old[each[0]].scores]
         if any(each not in self.lines for each in own):
@@ -211,16 +212,21 @@ class PairedRuns:
             line = Line(unchecked=f"it includes {some_of(unchecked)}")
         elif not np.isfinite(reported).all():
             line = Line(unchecked="one of the runs has no finite score for this group")
-        elif len(parts) < len(lines) or not parts:
-            line = Line()
         else:
-            fitting = (each for each in _weightings(parts) if _agree(each.scores(), reported))
-            line = Line(next(fitting, None))
+            ways = _weightings(parts) if parts and len(parts) == len(lines) else []
+            line = Line(next((each for each in ways if _agree(each.scores(), reported)), None))
+            # If it is not paired, its tasks answer for it.
+            if not line.paired and self._fall(key) > max(map(self._fall, own), default=0) + 1e-4:
+                line = Line(unchecked="it fell further than any of its tasks")
         self.lines[key] = line
 
     def _reported(self, key: Key) -> list[float]:
         logs = (run.get(key[0]) for run in (self.old, self.new))
         return [log.scores.get(key[1:], math.nan) if log else math.nan for log in logs]
+
+    def _fall(self, key: Key) -> float:
+        old, new = self._reported(key)
+        return max(self._direction(key) * (old - new), 0)
 
     def _direction(self, key: Key) -> int:
         logs = [self.old[name] for name in (key[0], *self._below(key[0])) if name in self.old]
