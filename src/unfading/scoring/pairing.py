@@ -73,12 +73,12 @@ def read_pair(old: Any, new: Any, settings: PredictionSettings) -> Pair:
     inputs = [name for name in tables[0].names if not name.startswith(WRITTEN_BY_US)]
     for name in {truth} | (set() if id else set(inputs) - set(predictions)):
         _check_agreement(tables, name, warnings, is_truth=name == truth)
-    known = np.flatnonzero(tables[side].texts(truth, ("none",)).is_not_null())
+    known = np.flatnonzero(tables[side].texts(truth, ("none",), verbatim=True).is_not_null())
     if not len(known):
         raise InputError(f"No row has a value for {truth}.")
     if dropped := tables[side].rows - len(known):
         warnings.append(f"Dropped {dropped:,} of {tables[side].rows:,} rows, which have no truth.")
-    first, second = (_taken(table, known) for table in tables)
+    first, second = (_taken(table, known if dropped else slice(None)) for table in tables)
     warnings += [warning for table in tables for warning in table.sheets[0].warnings]
     own = (first, second)[side], truth
     return Pair(
@@ -91,7 +91,7 @@ def read_pair(old: Any, new: Any, settings: PredictionSettings) -> Pair:
     )
 
 
-def _taken(table: Table, rows: Array) -> Table:
+def _taken(table: Table, rows: Array | slice) -> Table:
     sheet = table.sheets[0]
     part = replace(sheet, frame=sheet.frame[rows], lines=sheet.lines[rows])
     taken = Table([part], table.dialect, table.detected_formats)
