@@ -12,7 +12,7 @@ from unfading.metrics.scores import Array
 
 # Neighbours are alike if their correlation is above this, and so many standard errors above 0.
 LEAST_CORRELATION, STANDARD_ERRORS = 0.08, 3.0
-FEWEST_PAIRS, WINDOWS, WINDOW = 40, 16, 512
+FEWEST_PAIRS, AMPLE_BLOCKS, WINDOWS, WINDOW = 40, 30, 16, 512
 
 
 def block_length(series: Sequence[Array], times: Array, groups: Sequence[Array]) -> int:
@@ -35,7 +35,8 @@ def block_length(series: Sequence[Array], times: Array, groups: Sequence[Array])
             return found
         some = _windows(len(places))
         if _neighbours_are_alike(sums[1:, some], sums[0, some], places[some], group[some]):
-            found = 2 * length
+            # Likeness that is too faint to show still matters, so go further if blocks abound.
+            found = (4 if len(places) >= 4 * AMPLE_BLOCKS * len(groups) else 2) * length
         places, length = places // 2, 2 * length
 
 

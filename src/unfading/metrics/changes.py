@@ -16,9 +16,9 @@ import numpy as np
 from unfading.errors import InputError
 from unfading.metrics.built_in import BUILT_IN
 from unfading.metrics.intervals import (
+    UNBOUNDED,
     critical_value,
     resampled_interval,
-    sign_test,
     total_interval,
 )
 from unfading.metrics.metric import Answers, Metric
@@ -193,24 +193,27 @@ class _Pair:
             return metric.from_loss(before), math.nan, None, False
 
         rises, z = block_sums(new - old, starts), critical_value(alpha)
-        excess, unseen = yardstick.excess(group, z), []
+        unseen = []
         if self.is_mean and metric.is_share:  # few changed rows must not mean no doubt
-            size = _one_error(metric, answers)
-            unseen = [size / math.sqrt(2), -size / math.sqrt(2)]
-            # Exact, and so sharper in the far tail. Only whole errors count as lost.
-            chance = sign_test(int((rises >= size).sum()), int((rises < 0).sum()))
-            if (rises >= -size).all():
-                excess = max(excess, math.log(chance) / math.log(alpha / 2))
+            size = _one_error(metric, answers) / math.sqrt(2)
+            unseen = [size, -size]
         elif self.is_mean:
-            unseen = [-yardstick.unseen_loss(block_sums(old, starts))]
+            unseen = [-yardstick.unseen_gain(group) * self._own_units(old, rows)]
         least, most = (end / len(rows) for end in total_interval(rises, unseen, z, self.is_mean))
-        least = _raised(least, float(rises.sum()) / len(rows), excess)
+        if not self.is_mean and _has_too_few_of_a_class(answers, z):
+            least, most = UNBOUNDED
+        least = _raised(least, float(rises.sum()) / len(rows), yardstick.excess(group, alpha))
 
         score, interval = metric.from_loss(before), None
         if math.isfinite(most):
             ends = sorted(metric.from_loss(before + end) - score for end in (least, most))
             interval = [min(max(end, -1.0), 1.0) for end in ends] if metric.is_share else ends
         return score, metric.from_loss(float(new.mean())), interval, least > 0
+
+    def _own_units(self, losses: Array, rows: Array) -> float:
+        """A group's R² or WAPE divides by the group's own truth, unlike that of all rows."""
+        on_all_rows = float(self.errors.old[rows].sum())
+        return float(losses.sum()) / on_all_rows if on_all_rows else 0.0
 
     def _by_resampling(self, yardstick: Yardstick, group: int, alpha: float) -> Found:
         """For a user's function."""
@@ -222,10 +225,21 @@ class _Pair:
         def drop_on(drawn: Array) -> float:
             return metric.worsening(metric(old[drawn]), metric(new[drawn]))
 
-        least, most = resampled_interval(drop_on, len(rows), yardstick.starts[group], z)
-        least = _raised(least, metric.worsening(before, after), yardstick.excess(group, z))
+        least, most = UNBOUNDED
+        if not _has_too_few_of_a_class(old, z):
+            least, most = resampled_interval(drop_on, len(rows), yardstick.starts[group], z)
+        least = _raised(least, metric.worsening(before, after), yardstick.excess(group, alpha))
         ends = sorted(-metric.direction * end for end in (least, max(least, most)))
         return before, after, ends if math.isfinite(most) else None, least > 0
+
+
+def _has_too_few_of_a_class(answers: Answers, z: float) -> bool:
+    """A metric that weighs the classes alike may rest on a few rows, all of them unlucky."""
+    if answers.truth.dtype != bool or not answers.truth.any():
+        return False
+    sizes = answers.truth.sum(axis=0)
+    sizes = sizes[sizes > 0]
+    return bool(len(sizes) ** 2 / (1 / sizes).sum() / 2 <= z**2)
 
 
 def _raised(least: float, drop: float, excess: float) -> float:

@@ -1,7 +1,7 @@
 """What the old model's errors say about chance, for a family of groups such as the months.
 
 A small group cannot show how heavy its tails are, or how long its errors last. Its family can.
-The sizes of the new model's errors play no part, so larger ones never loosen the yardstick.
+Larger errors of the new model never loosen the yardstick.
 """
 
 import math
@@ -12,12 +12,13 @@ from functools import cached_property
 import numpy as np
 
 from unfading.metrics.blocks import block_length, block_starts
+from unfading.metrics.intervals import critical_value, sign_test
 from unfading.metrics.scores import Array
 
 # A rise of so many of the old model's standard errors is significant, however few rows cause it.
 BLOW_UP, BLOW_UP_OF_BLOCKS = 20, 5
-FEWEST_BLOCKS = 8
-MARGIN = math.log(1.5)
+FEWEST_BLOCKS, SMALL_GROUP = 8, 60
+MARGIN = 1.3  # for models whose errors differ in shape, but not in size
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,63 +60,94 @@ class Yardstick:
         length = block_length([np.sqrt(errors.old), *errors.signs], times, self.rows)
         self.starts = [block_starts(times[rows], length) for rows in self.rows]
 
-    def unseen_loss(self, old_sums: Array) -> float:
-        """A block's loss that the old model could well have had in the group, but was spared.
+    def unseen_gain(self, group: int) -> float:
+        """What the new model could well have gained on one more block of the group.
 
-        Where errors have heavy tails, the rare rows that would count against it are missing from
-        most small groups. This is the mean of the family's losses that are as rare as that.
+        Where errors have heavy tails, the rare rows that count against the old model are missing
+        from most small groups. This is the mean of the family's gains that are as rare as that.
         """
-        own = float(np.quantile(old_sums, 0.99))
-        if len(self.rows) == 1:
-            return own
-        rarest = min(math.ceil(len(self._tail) / (len(old_sums) + 1)), len(self._tail))
-        if rarest == 0:
-            return own
-        return max(own, float(self._tail[rarest - 1]) * _typical(old_sums))
+        sums, tail = self._sums(group, self.errors.old), self._largest_gains
+        rarest = math.ceil(len(tail) / (len(sums) + 1))
+        pooled = float(tail[:rarest].mean()) * _typical(sums) if rarest else 0.0
+        return max(float(np.quantile(sums, 0.99)), pooled)
 
     @cached_property
-    def _tail(self) -> Array:
-        """The mean of the largest block's loss, the two largest, and so on, in typical losses."""
-        sums = [
-            block_sums(self.errors.old[rows], starts)
-            for rows, starts in zip(self.rows, self.starts, strict=True)
-        ]
-        relative = [each / _typical(each) for each in sums if each.any()]
-        falling = -np.sort(-np.concatenate([[], *relative]))
-        return np.asarray(np.cumsum(falling) / np.arange(1, len(falling) + 1))
+    def _largest_gains(self) -> Array:
+        """Of each block, in its group's typical losses. The largest may be a fault in the truth."""
+        gains = [np.empty(0)]
+        for group in range(len(self.rows)):
+            old, new = self._sums(group, self.errors.old), self._sums(group, self.errors.new)
+            if old.any():
+                gains.append((old - new) / _typical(old))
+        falling = -np.sort(-np.concatenate(gains))
+        return np.append(falling[1:2], falling[1:])
 
-    def excess(self, group: int, z: float) -> float:
-        """Above 1 if the group's losses rose by more than the old model's ever swing by chance.
+    def _sums(self, group: int, losses: Array) -> Array:
+        return block_sums(losses[self.rows[group]], self.starts[group])
 
-        This finds a ruined group that has too few blocks to speak for itself.
+    def excess(self, group: int, alpha: float) -> float:
+        """Above 1 if the group's losses rose by more than chance can explain.
+
+        This finds a ruined group that has too few blocks for an interval to show it.
         """
         rows, errors = self.rows[group], self.errors
-        rise = float((errors.new[rows] - errors.old[rows]).sum())
-        if rise <= 0:
+        rises = block_sums(errors.new[rows] - errors.old[rows], self.starts[group])
+        if rises.sum() <= 0:
             return 0.0
-        blown_up = rise / errors.blow_up if errors.blow_up else 0.0
-        if len(self.starts[group]) == len(rows) or self._swing is None:
-            return blown_up
-        (old, sizes), (new, _) = self._logs(group, errors.old), self._logs(group, errors.new)
-        blocks = sizes.sum() ** 2 / np.square(sizes).sum()
-        # Neighbouring blocks may still be alike, so two count as one.
-        by_chance = MARGIN + z * self._swing / math.sqrt(max(blocks / 2, 1))
-        return max(blown_up, float(np.average(new - old, weights=sizes)) / by_chance)
+        found = [float(rises.sum()) / errors.blow_up if errors.blow_up else 0.0]
+        is_blocked, size = len(rises) < len(rows), errors.one_error
+        if size and not is_blocked:  # only a whole error counts as lost, and any gain as gained
+            chance = sign_test(int((rises >= size).sum()), int((rises < 0).sum()))
+            found.append(math.log(chance) / math.log(alpha / 2))
+        elif len(rises) <= SMALL_GROUP:
+            found.append(self._excess_of_ratio(group, critical_value(alpha)))
+        return max(found)
+
+    def _excess_of_ratio(self, group: int, z: float) -> float:
+        """The log of the ratio of the models' losses, against the swings of the old model's."""
+        (old, sizes), (new, _) = (
+            self._logs(group, each) for each in (self.errors.old, self.errors.new)
+        )
+        if sizes.max() > 1:  # neighbouring blocks may still be a little alike
+            margin = MARGIN
+            draws = max(sizes.sum() ** 2 / np.square(sizes).sum() / 1.3, 1)
+        else:  # a few rows hardly show the old model's own level
+            margin = MARGIN + 2 * self.unseen_gain(group) / (len(sizes) * self._levels[group])
+            draws = len(sizes) - 4
+        if draws < 1 or self._swing is None:
+            return 0.0
+        by_chance = math.log(margin) + z * self._swing / math.sqrt(draws)
+        return float(np.average(new - old, weights=sizes)) / by_chance
 
     @cached_property
     def _swing(self) -> float | None:
         """How far the log of the old model's loss moves from a block to the next but one."""
-        logs = np.concatenate([self._logs(i, self.errors.old)[0] for i in range(len(self.rows))])
-        if len(logs) < FEWEST_BLOCKS:
-            return None
-        return math.sqrt(np.square(logs[2:] - logs[:-2]).mean())
+        logs = [self._logs(i, self.errors.old) for i in range(len(self.rows))]
+        steps = np.concatenate([each[2:] - each[:-2] for each, _ in logs])
+        if len(steps) < max(FEWEST_BLOCKS, 2 * len(logs)):  # so groups must be compared
+            steps = np.concatenate([each for each, _ in logs])
+            steps = steps[2:] - steps[:-2]
+        return math.sqrt(np.square(steps).mean()) if len(steps) >= FEWEST_BLOCKS else None
 
     def _logs(self, group: int, losses: Array) -> tuple[Array, Array]:
         """Of each block's mean loss, kept away from 0. Also the blocks' sizes."""
         rows, starts = self.rows[group], self.starts[group]
         sizes = np.diff(starts, append=len(rows))
-        floor = self.errors.old[rows].mean() / 4 + self.errors.one_error / sizes + 1e-300
+        floor = self._levels[group] / 4 + self.errors.one_error / sizes
         return np.log(block_sums(losses[rows], starts) / sizes + floor), sizes
+
+    @cached_property
+    def _levels(self) -> Array:
+        """Each group's mean loss under the old model. One that was spared by luck is raised.
+
+        The more rows have next to no loss, as when most sales are 0, the more luck can do.
+        """
+        losses = [self.errors.old[rows] for rows in self.rows]
+        means = np.array([each.mean() for each in losses])
+        if not means.any():
+            return means + 1e-300
+        spared = np.mean([np.mean(each <= each.mean() / 100) for each in losses])
+        return np.asarray(means.clip(min=np.median(means[means > 0]) * max(spared, 0.1)))
 
 
 def _typical(losses: Array) -> float:
