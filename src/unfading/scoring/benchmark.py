@@ -65,7 +65,8 @@ def score_against(
     """The stream has the truth, and says which rows each stage needs."""
     classes, ids = _classes(stream), _ids(stream)
     stage, id_column, pred = (table.require(columns[c] or c) for c in ("stage", "id", "pred"))
-    stages, (predicted,) = whole_numbers(table, stage, 0), read_label_sets(table, pred)
+    stages = whole_numbers(table, stage, 0)
+    (predicted,) = read_label_sets(table, pred, known=classes.tolist())
     if (last := int(stages.max())) != len(stream) - 1:
         message = (
             f"{table.sheets[0].name} ends at stage {last}, but {stream.name} has the stages 0 to "

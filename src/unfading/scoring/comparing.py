@@ -182,7 +182,7 @@ def _numbers(pair: Pair) -> list[Answers]:
 def _labels(
     pair: Pair, chosen: CompareSettings, metrics: dict[str, Metric]
 ) -> tuple[Kind, list[Answers]]:
-    gold, old, new = read_labels(pair.columns, metrics)
+    gold, old, new = read_labels(pair.columns, metrics, chosen.hierarchy)
     gold, rows = with_ancestors(gold, chosen.hierarchy), np.arange(pair.old.rows)
     names = sorted({name for side in (gold, old, new) for name in side.labels(rows)})
     number = class_numbers(names, len(rows))

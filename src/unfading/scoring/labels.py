@@ -39,7 +39,7 @@ def score_labels(
 ) -> dict[str, Any]:
     """`pair` names the columns of the truth and of the predictions."""
     names = [*pair, *filter(None, [table.find("known")])]
-    gold, pred, *known = read_labels([(table, name) for name in names], metrics)
+    gold, pred, *known = read_labels([(table, name) for name in names], metrics, hierarchy)
     if not any(gold.sets):
         raise InputError(f"{table.sheets[0].name}: the column '{pair[0]}' has no labels.")
     if hierarchy is not None and stages is not None:

@@ -135,15 +135,19 @@ def kind_of_labels(gold: LabelSets, *predicted: LabelSets) -> Kind:
     return CLASS if has_one_each and is_flat else LABELS
 
 
-def read_labels(columns: Sequence[Column], metrics: Mapping[str, Metric]) -> list[LabelSets]:
-    """Of columns of equally many rows, spelled alike."""
+def read_labels(
+    columns: Sequence[Column], metrics: Mapping[str, Metric], hierarchy: Any = None
+) -> list[LabelSets]:
+    """Of columns of equally many rows, spelled alike, and as the hierarchy does."""
+    known = () if hierarchy is None else read_hierarchy(hierarchy).parents
     cells = {f"{i}:{name}": table.sheets[0].frame[name] for i, (table, name) in enumerate(columns)}
     first = columns[0][0]
     if all(table is first for table, _ in columns):
-        gold, *predicted = read_label_sets(first, *(name for _, name in columns))
+        gold, *predicted = read_label_sets(first, *(name for _, name in columns), known=known)
     else:
         together = Table([replace(first.sheets[0], frame=pl.DataFrame(cells))], first.dialect)
-        gold, *predicted = read_label_sets(together, *cells)
+        files = [table for table, _ in columns]
+        gold, *predicted = read_label_sets(together, *cells, known=known, files=files)
     for i, column in enumerate(columns[1:]):
         if _needs_scores(metrics) and (scores := _scores_of_second(column, gold)) is not None:
             predicted[i] = LabelSets(
