@@ -101,7 +101,7 @@ class Model(nn.Module):
     def _count_features(self) -> int:
         """Also notes how the body wants to be run."""
         if isinstance(self.body, FineTunedBody):
-            self.resting, self.needs_two_rows = self.body.resting_layers(), False
+            self.resting, self.needs_two_rows = self.body.resting_layers(), self.body.needs_two_rows
             self.input_type = torch.float32  # so that nothing takes the inputs for token ids
             return int(self.body.probe.shape[1])
         layers = list(self.body.modules())

@@ -117,7 +117,7 @@ class Training(Stateful):
         if isinstance(lesson.x, TableRows):
             encoder, most = text_encoder(recipe), recipe.max_tokens
             if encoder.cut_texts(lesson.x, most):
-                warn(f"Some texts are cut at {most if most else encoder.most_tokens} tokens.")
+                warn(f"Some texts are cut at {encoder.limit(most)} tokens.")
         if follows_validation(recipe) and not len(lesson.y_val):
             warn("Without validation rows, schedule=plateau and keep_epoch=best do nothing.")
 
