@@ -29,9 +29,9 @@ def trained_tasks(monkeypatch):
     """The number of each task that really is trained."""
     tasks, train = [], gradient.train
 
-    def counting(model, plan, session, *more):
+    def counting(model, plan, session, *more, **options):
         tasks.append(session.task)
-        return train(model, plan, session, *more)
+        return train(model, plan, session, *more, **options)
 
     monkeypatch.setattr(gradient, "train", counting)
     return tasks

@@ -11,7 +11,15 @@ from torch import nn
 from torch.nn.functional import mse_loss
 
 from helpers import ROOT, small_values
-from unfading import Checkpoint, InputError, LearnerError, evaluate, learners, streams
+from unfading import (
+    Checkpoint,
+    InputError,
+    LearnerError,
+    check_learner,
+    evaluate,
+    learners,
+    streams,
+)
 from unfading.learners import EWC, GradientLearner, Rows
 
 Projected = runpy.run_path(str(ROOT / "examples/own_projector.py"))["Projected"]
@@ -163,6 +171,19 @@ def test_a_method_may_freeze_its_parts_or_update_them_itself():
     for learner, has_moved in ((Frozen(steps=2), False), (Stepping(steps=2), True)):
         evaluate(learner, small_values())
         assert (learner.scale.item() != 1) == has_moved
+
+
+def test_a_parameter_that_starts_frozen_is_restored_as_a_parameter():
+    class Thawing(Decoding):
+        def start(self, spec, seed):
+            super().start(spec, seed)
+            self.scale.requires_grad_(False)
+
+        def plan(self, lesson):
+            self.scale.requires_grad_(self.session.task > 0)
+            return super().plan(lesson)
+
+    assert check_learner(Thawing(steps=2), small_values(tasks=2))
 
 
 def test_own_modules_that_a_checkpoint_would_lose_are_refused():

@@ -58,9 +58,8 @@ def test_the_trainers_agree(method, hidden, targets):
 
 
 def test_the_trainers_agree_on_acc_over_seeds():
-    runs = unfading.run(
-        "ten-part", ["replay:trainer=fused", "replay:trainer=torch"], "0-2", settings={"tasks": 3}
-    ).runs
+    methods = ["replay:trainer=fused", "replay:trainer=torch"]
+    runs = unfading.run("ten-part", methods, "0-2", settings={"tasks": 3}, jobs=1).runs
     fused, plain = (np.mean([run.metrics["acc"] for run in runs[i::2]]) for i in (0, 1))
     assert fused == approx(plain, abs=0.02)
 

@@ -64,7 +64,7 @@ class Feed:
         """Sent for all batches at once, so that no step waits for a transfer."""
         if values is None:
             return [None] * len(sizes)
-        return torch.tensor(values, device=self.device).split(list(sizes))
+        return tuple(torch.tensor(values, device=self.device).split(list(sizes)))
 
     def _sent(self, inputs: Tensor) -> Tensor:
         """One batch, without waiting for the steps before it."""

@@ -141,7 +141,8 @@ def _revive(saved: Any, live: Any, name: str) -> Any:
         known.update(revived)
         return known
     if _is_tensor(saved) and _is_tensor(live):
-        if live.requires_grad and live.shape == saved.shape:  # an optimiser may point at it
+        is_weight = live.requires_grad or isinstance(live, sys.modules["torch"].nn.Parameter)
+        if is_weight and live.shape == saved.shape:  # an optimiser may point at it
             live.detach().copy_(saved)
             return live
         return saved.to(live.device)

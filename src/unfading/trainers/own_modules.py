@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from unfading.contract import Learner
 from unfading.errors import LearnerError
 from unfading.networks.model import Model
 from unfading.settings.base import is_ours
@@ -75,7 +76,11 @@ class Strays:
     def begin_round(self, trained: Collection[Tensor]) -> None:
         self.names, self.exempt, self.before = {}, set(trained), {}
         for method in self.methods:
-            for name, value in _contents(vars(method), method.name):
+            # Its settings may hold a whole network, of which the model is a copy.
+            own = {
+                name: each for name, each in vars(method).items() if name not in Learner.transient
+            }
+            for name, value in _contents(own, method.name):
                 if isinstance(value, torch.optim.Optimizer):
                     self.exempt.update(w for group in value.param_groups for w in group["params"])
                 elif isinstance(value, nn.Module):
