@@ -47,7 +47,9 @@ class ProgressWatcher(Watcher):
         if missing and self.is_local and (seconds := estimate_seconds(list(missing))):
             print(_how_long(missing, seconds / workers), file=sys.stderr)
             job = missing[0]
-            if is_named(job.header.stream) and pick_device(job.options.device).type == "cpu":
+            on_images = len(job.stream.build(job.header.seed).x.shape) > 2
+            on_cpu = pick_device(job.options.device).type == "cpu"
+            if is_named(job.header.stream) and on_images and on_cpu:
                 print(_quicker_way(job), file=sys.stderr)
 
     def progress(self, key: str, task: int, share_done: float) -> None:
