@@ -38,6 +38,11 @@ def test_each_layout_gives_the_same_hierarchy_from_a_file_and_from_python(tree):
     assert from_file(tree) == read_hierarchy(tree).parents == PARENTS
 
 
+def test_paths_may_have_commas_ids_and_any_space():
+    text = "1 - food, drink\n2 - food, drink\xa0>\xa0tea\n"
+    assert from_file(text, "tree.txt") == {"food, drink": None, "tea": "food, drink"}
+
+
 def test_a_root_node_is_a_class_and_fields_may_be_names():
     assert from_file(BEAR) == {"bear": None, "polar": "bear"}
     family = {"person": {"child": [], "parent": []}, "children": ["toys"]}

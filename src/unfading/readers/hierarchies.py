@@ -188,7 +188,7 @@ def _from_paths(source: Any) -> list[Link]:
     if path is None or not path.is_file() or path.suffix.lower() not in (".txt", ".csv", ""):
         return []
     text = as_utf8(str(path), path.read_bytes(), None)[0].decode()
-    lines = [line.strip() for line in text.splitlines() if line.strip() and line[0] != "#"]
+    lines = [canonical(line) for line in text.splitlines() if line.strip() and line[0] != "#"]
     has_header = bool(lines) and "child" in lines[0].lower() and "parent" in lines[0].lower()
     if (has_header and " > " not in lines[0]) or not any(" > " in line for line in lines):
         return []
