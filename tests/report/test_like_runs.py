@@ -95,6 +95,25 @@ def test_means_that_print_alike_are_both_bold():
     assert [row[1] for row in rows(table(runs, percent=True))[1:3]] == ["50.01", "**50.03**"]
 
 
+def test_a_metric_that_the_first_run_lacks_keeps_its_title_units_and_direction():
+    about = {"mae": {"title": "MAE", "direction": -1}}
+    scored = [
+        replace(run(0, 0.5, label), metrics={"acc": 0.5, "mae": mae}, chosen_metrics=about)
+        for label, mae in (("a", 3.0), ("b", 2.0))
+    ]
+    assert rows(table([run(0, 0.5), *scored], "mae", percent=True)) == [
+        ["method", "MAE"],
+        ["m", "n/a"],
+        ["a", "3.000"],
+        ["b", "**2.000**"],
+    ]
+    tuned = replace(run(0, 0.5), cost={"trainable_weights": 120_000, "frozen_bytes": 2e6})
+    assert rows(table([tuned], *tuned.cost)) == [
+        ["method", "trainable weights", "frozen state"],
+        ["m", "120,000", "2.0 MB"],
+    ]
+
+
 def test_a_column_can_be_the_score_after_any_task():
     assert rows(table([run(0, 0.2)], "after_1")) == [["method", "R² after task 1"], ["m", "0.800"]]
     numbered_from_1 = replace(run(0, 0.2), tasks=["1", "2", "3"])
@@ -133,6 +152,9 @@ def test_quoted_rows_keep_their_sources_wherever_their_runs_go(cli):
     assert beside[0][2] == "published" and beside[2][::2] == ["NCM", "0.400"]
     records = list(csv.reader(cli("table out --columns stored_rows --format csv").out.splitlines()))
     assert records[3] == ["Theirs ‡2", "2000.0", "Ames (2020)"]
+
+    unlike = replace(other, label="other", stream_settings={"superclasses": 3}, provenance={})
+    assert rows(table(["out", unlike]))[-1][1:] == ["0.965 ± 0.010", ""]
 
     unfading.run(small_values(), ["ridge:features=50"], [0], "out")
     assert "Theirs" not in cli("table out").out

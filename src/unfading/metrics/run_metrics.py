@@ -15,6 +15,11 @@ _COSTS = (
     Metric("state_bytes", "state", direction=LOWER),
 )
 COSTS = {cost.name: cost for cost in _COSTS}
+_OF_FINE_TUNING = (
+    Metric("trainable_weights", "trainable weights", direction=LOWER),
+    Metric("frozen_bytes", "frozen state", direction=LOWER),
+)
+ALL_COSTS = COSTS | {cost.name: cost for cost in _OF_FINE_TUNING}
 # Such as after_10 for the run's own score, or js_after_10 for another of its curves.
 _AFTER_A_TASK = re.compile(r"(?:(.+?)_)?after_(.+)")
 _BWT = "The mean change in a task's score between just after it was learned and the end."
@@ -66,7 +71,7 @@ def summaries(kind: Kind) -> dict[str, Metric]:
     for name in ("pw_js", "exact_match", "precision", "recall"):
         key = f"final_{name}"
         known[key] = replace(known[name], name=key, title=f"final {known[name].title}")
-    return known | COSTS
+    return known | ALL_COSTS
 
 
 def chosen_summaries(run: Result) -> dict[str, Metric]:
@@ -153,7 +158,7 @@ def is_ratio(run: Result, key: str) -> bool:
     for name in run.chosen_metrics:
         if key in (name, f"next_{name}", f"mean_{name}") or key.startswith(f"{name}_after_"):
             return is_built_in(name) and not built_in(name).has_units
-    return key not in COSTS and key not in run.cost
+    return key not in ALL_COSTS and key not in run.cost
 
 
 # A user's function may not have these names, which are keys of a result or columns of its tables.

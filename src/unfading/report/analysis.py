@@ -96,7 +96,8 @@ class Section:
 
     @cached_property
     def ranking(self) -> Metric:
-        return ranking_metric(self.first_run, self.rank, self.kind)
+        run = self.run_with(split_direction(self.rank)[0]) if self.rank else self.first_run
+        return ranking_metric(run, self.rank, self.kind)
 
     @property
     def headline(self) -> str:
@@ -112,7 +113,14 @@ class Section:
         return self.first_run.stream_settings.get("rows_per_class")
 
     def metric(self, key: str) -> Metric:
-        return self.ranking if key == self.headline else metric_of(self.first_run, key, self.kind)
+        if key == self.headline:
+            return self.ranking
+        return metric_of(self.run_with(key), key, self.kind)
+
+    def run_with(self, key: str) -> Result:
+        """One that knows what the key means. Not every folder's runs had the same metrics."""
+        runs = (run for group in self.groups for run in group.ok)
+        return next((run for run in runs if has_key(run, key)), self.first_run)
 
     def title_of(self, key: str) -> str:
         return self.metric(key).title
@@ -271,6 +279,9 @@ def _section(stream: str, methods: dict[str, list[Result]], baseline: str | None
 def _with_references(section: Section, references: list[dict[str, Any]]) -> Section:
     """With the figures from papers that are about its stream."""
     label = section.first_run.stream_label
+    is_planned = any("key" in group.runs[0].provenance for group in section.groups)
+    if section.stream != label and not is_planned:  # a script's runs, on other settings
+        return section
     own = [each for each in references if label in each.get("streams", ())]
     figures = {name: pairs for each in own for name, pairs in each.get("published", {}).items()}
     labels = {group.label: group.runs[0].label for group in section.groups}

@@ -8,7 +8,7 @@ from unfading.errors import some_of
 from unfading.metrics.metric import UNKNOWN
 from unfading.metrics.paired import MOST_SEEDS, seeds_needed
 from unfading.metrics.ranking import default_key
-from unfading.metrics.run_metrics import COSTS
+from unfading.metrics.run_metrics import ALL_COSTS
 from unfading.report.analysis import MethodComparison, Section
 from unfading.report.like_runs import code_differences
 from unfading.result import Result
@@ -53,9 +53,9 @@ def size(count_of_bytes: float | None) -> str:
 
 def mean_text(key: str, mean: float, percent: bool = False) -> str:
     """Of a metric or a cost, as a table for a paper prints it."""
-    if key not in COSTS:
+    if key not in ALL_COSTS:
         return figure(mean, None, percent=percent)
-    return size(mean) if key == "state_bytes" else f"{mean:,.{int(key == 'train_seconds')}f}"
+    return size(mean) if key.endswith("_bytes") else f"{mean:,.{int(key == 'train_seconds')}f}"
 
 
 def headline_name(section: Section) -> str:

@@ -96,7 +96,7 @@ def _side_by_side(sections: list[Section], columns: list[str], percent: bool) ->
     for section in sections:
         first = len(header)
         for key in columns:
-            in_percent = percent and is_ratio(section.first_run, key)
+            in_percent = percent and is_ratio(section.run_with(key), key)
             scale = 100 if in_percent else 1
             ours = _own_cells(section, key, in_percent, quotes)
             theirs = _published_cells(section, key, in_percent)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from unfading.metrics.run_metrics import COSTS
+from unfading.metrics.run_metrics import ALL_COSTS
 from unfading.report.analysis import MethodRuns, Section
 from unfading.report.findings import figure, limits, mean_text, spread
 from unfading.report.tables import TextTable
@@ -42,7 +42,7 @@ def is_judged(section: Section) -> bool:
 
 def own_text(group: MethodRuns, key: str, percent: bool = False) -> str:
     mean = group.mean(key)
-    if key in COSTS and mean is not None:
+    if key in ALL_COSTS and mean is not None:
         return mean_text(key, mean)
     text = spread(group.values(key), percent=percent)
     return text if group.ok == group.runs else f"{text} ({len(group.ok)} of {len(group.runs)} runs)"
@@ -50,7 +50,9 @@ def own_text(group: MethodRuns, key: str, percent: bool = False) -> str:
 
 def their_text(key: str, pair: Sequence[Any], percent: bool = False) -> str:
     """A paper's mean, with its deviation if it gives one."""
-    return mean_text(key, pair[0]) if key in COSTS else figure(pair[0], pair[1], percent=percent)
+    return (
+        mean_text(key, pair[0]) if key in ALL_COSTS else figure(pair[0], pair[1], percent=percent)
+    )
 
 
 def published_table(section: Section) -> TextTable:

@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeFloat
 
 from unfading.errors import InputError, unknown_name
 from unfading.metrics.metric import HIGHER
-from unfading.metrics.run_metrics import COSTS, expected_keys, is_expected, is_ratio, metric_of
+from unfading.metrics.run_metrics import ALL_COSTS, expected_keys, is_expected, is_ratio, metric_of
 from unfading.result import Result
 from unfading.settings.base import Settings
 
@@ -35,8 +35,8 @@ def check_figures(figures: Published, header: Result, whose: str, is_whole: bool
     """`is_whole` says that the run has all of the protocol's tasks."""
     for key, (mean, deviation) in figures.items():
         may_be_later = "after_" in key and not is_whole
-        if not (is_expected(header, key) or key in COSTS or may_be_later):
-            valid = [*expected_keys(header), f"after_{header.tasks[-1]}", *COSTS]
+        if not (is_expected(header, key) or key in ALL_COSTS or may_be_later):
+            valid = [*expected_keys(header), f"after_{header.tasks[-1]}", *ALL_COSTS]
             raise unknown_name("metric", key, valid, f" in the figures of {whose}")
         if too_large := _beyond_one(header, key, mean, deviation):
             raise InputError(
