@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import unfading
+from helpers import write_images
 
 OWN = """
 import numpy as np, unfading
@@ -59,6 +60,24 @@ def test_check_finds_the_mistake(cli, text, words):
     Path("own.py").write_text(OWN)
     Path("s.toml").write_text(START + text)
     assert cli("study s.toml --check").is_refusal(words)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        ('methods = [{ name = "ncm", published = { acuracy = 0.5 } }]', "acuracy"),
+        ('methods = [{ name = "ranpac", tune = { feature = [5] } }]', "'features'"),
+        ('baseline = "nmc"', "baseline"),
+        ('streams = [{ name = "ten-part", set = { task = 2 } }]', "'tasks'"),
+    ],
+)
+def test_a_mistake_in_a_later_experiment_is_found_before_any_features(cli, mistake, words):
+    write_images(Path("photos"), {"red": (200, 0, 0), "blue": (0, 0, 200)}, count=5)
+    Path("s.toml").write_text(
+        'streams = [{ name = "photos", set = { backbone = "patches", classes_per_task = 1 } }]\n'
+        f'methods = ["ncm"]\n[[experiments]]\n[[experiments]]\n{mistake}'
+    )
+    assert cli("study s.toml").is_refusal(words) and not list(Path("cache").glob("features/*"))
 
 
 def test_check_finds_what_the_flags_cannot_do(cli):

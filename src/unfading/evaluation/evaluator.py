@@ -415,6 +415,10 @@ def metrics_for(stream: Stream, metrics: Metrics | None) -> dict[str, Metric]:
     return found
 
 
+def label_of(name: str, settings: dict[str, Any]) -> str:
+    return f"{name}:{spell(settings)}" if settings else name
+
+
 def run_header(
     stream: Stream, name: str, seed: int, settings: dict[str, Any], upper_bound: bool
 ) -> Result:
@@ -424,7 +428,7 @@ def run_header(
         method=name,
         seed=seed,
         stream_seed=stream.seed,
-        label=f"{name}:{spell(settings)}" if settings else name,
+        label=label_of(name, settings),
         upper_bound=upper_bound,
         pretrained=stream.pretrained,
         stream_label=stream.name,

@@ -45,7 +45,7 @@ def on_other_streams(study: Study, settings: dict[str, Any]) -> Study:
 def with_only(study: Study, names: Sequence[str], added: Sequence[MethodChoice]) -> Study:
     """Without the other methods, whose published figures become quoted rows."""
     methods = [*(method for each in study.experiments for method in each.methods), *added]
-    names_of = {method: _names(method) for method in methods}
+    names_of = {method: method.names() for method in methods}
     known = dict.fromkeys(name for each in names_of.values() for name in each)
     for name in names:
         if name not in known:
@@ -62,7 +62,7 @@ def _with_only(
     kept = [each for each in experiment.methods if each in wanted or each in inherits.values()]
     quoted = [
         {
-            "label": _names(method)[0],
+            "label": method.names()[0],
             "source": experiment.source if experiment.source else title,
             "figures": figures,
             "upper_bound": method.build().privilege is not None,
@@ -70,7 +70,7 @@ def _with_only(
         for method, figures in experiment.published.items()
         if method not in kept
     ]
-    has_baseline = any(experiment.baseline in _names(each) for each in (*kept, *added))
+    has_baseline = any(experiment.baseline in each.names() for each in (*kept, *added))
     return replace(
         experiment,
         methods=kept,
@@ -80,9 +80,3 @@ def _with_only(
         inherits=inherits,
         quoted=[*quoted, *experiment.quoted],
     )
-
-
-def _names(method: MethodChoice) -> list[str]:
-    """Its label first."""
-    name = method.build().name
-    return [method.label(f"{name}:{spell(method.settings)}".removesuffix(":")), name]

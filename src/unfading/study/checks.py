@@ -1,18 +1,24 @@
 """Every mistake in a study that can be found before its long work."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from unfading.errors import InputError, unknown_name
-from unfading.metrics.chosen import split_direction
+from unfading.evaluation.evaluator import metrics_for, run_header
+from unfading.metrics.chosen import described, split_direction
 from unfading.metrics.ranking import check_rank, ranking_metric
 from unfading.metrics.run_metrics import expected_keys, is_expected
 from unfading.result import Result
+from unfading.streams.registry import is_named
 from unfading.study.config import Experiment, Study
 from unfading.study.jobs import Job, MethodChoice, StreamChoice
 from unfading.study.references import check_figures
 from unfading.study.runner import Runner
-from unfading.study.tuning import Search
+from unfading.study.tuning import Search, extremes
+
+_NEED_A_BACKBONE = ("backbone", "image_size", "text_prefix")
 
 
 def check_study(study: Study, runner: Runner) -> tuple[Study, list[list[Job]], list[Search]]:
@@ -20,8 +26,10 @@ def check_study(study: Study, runner: Runner) -> tuple[Study, list[list[Job]], l
     for experiment in study.experiments:
         if experiment.spaces and (shared := set(experiment.seeds) & set(study.tuning_seeds)):
             raise InputError(f"Seed {min(shared)} is both tuned on and reported. Keep them apart.")
-        for method in experiment.methods:  # a misspelt method should not wait for the data
-            method.build()
+        _check_methods(experiment)
+    if any(each.settings.get("backbone") for e in study.experiments for each in e.streams):
+        for experiment in study.experiments:
+            _check_before_features(experiment, runner)
     study = replace(study, experiments=[_with_one_split(each) for each in study.experiments])
     plans, searches = [], []
     for experiment in study.experiments:
@@ -43,6 +51,46 @@ def jobs_of(
         for seed in experiment.seeds
         for method in experiment.methods
     ]
+
+
+def _check_methods(experiment: Experiment) -> None:
+    """All that needs no data."""
+    names = dict.fromkeys(name for method in experiment.methods for name in method.names())
+    if experiment.baseline and experiment.baseline not in names:
+        raise unknown_name("baseline", experiment.baseline, names)
+    for method, space in experiment.spaces.items():
+        heirs = [heir for heir, tuned in experiment.inherits.items() if tuned is method]
+        for chosen in extremes(space):
+            replace(method, settings=method.settings | chosen).build()
+            for heir in heirs:
+                with _inheriting(heir, method):
+                    heir.inheriting(chosen).build()
+
+
+@contextmanager
+def _inheriting(heir: MethodChoice, tuned: MethodChoice) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        names = heir.names()[0], tuned.names()[0]
+        raise InputError(f"{names[0]} cannot inherit from {names[1]}. {error}") from None
+
+
+def _check_before_features(experiment: Experiment, runner: Runner) -> None:
+    """A backbone may take hours, so each stream is first checked without it."""
+    for choice in experiment.streams:
+        if "::" in str(choice.source):  # a function may have a backbone of its own
+            continue
+        settings = {k: v for k, v in choice.settings.items() if k not in _NEED_A_BACKBONE}
+        try:
+            stream = replace(choice, settings=settings).build(experiment.seeds[0])
+        except InputError:
+            if settings == choice.settings or is_named(str(choice.source)):
+                raise
+            continue  # a user's data may be readable only with its backbone
+        metrics = described(metrics_for(stream, runner.options.metrics))
+        header = replace(run_header(stream, "", 0, {}, False), chosen_metrics=metrics)
+        _check_metrics(experiment, header, runner)
 
 
 def _with_one_split(experiment: Experiment) -> Experiment:
@@ -76,14 +124,9 @@ def _checked_searches(study: Study, experiment: Experiment, runner: Runner) -> l
         _check_anytime(search.metric(header).name, runner)
         heirs = [heir for heir, tuned in experiment.inherits.items() if tuned is search.method]
         for heir in heirs:
-            for chosen in (search.default(runner), *search.extremes()):
-                try:
+            for chosen in (search.default(runner), *extremes(search.space)):
+                with _inheriting(heir, search.method):
                     runner.maker.make(search.stream, heir.inheriting(chosen), header.seed)
-                except InputError as error:
-                    name = heir.title if heir.title else heir.source
-                    raise InputError(
-                        f"{name} cannot inherit from {header.label}. {error}"
-                    ) from None
     return searches
 
 
@@ -101,9 +144,6 @@ def _check_names(experiment: Experiment, jobs: list[Job]) -> None:
                 f"Two different runs are both called {header.label} on {header.stream_label}. "
                 "Give one of them another name or label."
             )
-    names = dict.fromkeys(name for job in jobs for name in (job.header.label, job.header.method))
-    if experiment.baseline and experiment.baseline not in names:
-        raise unknown_name("baseline", experiment.baseline, names)
 
 
 def _check_metrics(experiment: Experiment, header: Result, runner: Runner) -> None:
@@ -115,7 +155,7 @@ def _check_metrics(experiment: Experiment, header: Result, runner: Runner) -> No
         _check_anytime(key, runner)
     is_whole = not experiment.departure
     for method, figures in experiment.published.items():
-        check_figures(figures, header, method.title if method.title else method.source, is_whole)
+        check_figures(figures, header, method.names()[0], is_whole)
     for row in experiment.quoted:
         check_figures(row["figures"], header, row["label"], is_whole)
 

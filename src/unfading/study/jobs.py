@@ -13,7 +13,7 @@ from unfading.contract import Learner, Spec, all_settings, setting_sources, sett
 from unfading.data.text import file_name
 from unfading.errors import InputError, UnfadingError, describe_crash
 from unfading.evaluation.evaluate import OnProgress, Watchers, describe_run, evaluate_with
-from unfading.evaluation.evaluator import metrics_for
+from unfading.evaluation.evaluator import label_of, metrics_for
 from unfading.evaluation.learner_calls import check_can_give, scores_of
 from unfading.learners.estimators.estimator import as_learner
 from unfading.learners.registry import make_seeded, method_class, method_parts, split_method
@@ -148,6 +148,11 @@ class MethodChoice:
         if is_opaque and isinstance(self.source, str) and "::" in self.source:
             return f"{self.source.rpartition('::')[2]}:{spell(self.settings)}".removesuffix(":")
         return by_settings
+
+    def names(self) -> list[str]:
+        """The label of its row, and the method's own name."""
+        learner = self.build()
+        return [self.label(label_of(learner.name, learner.given)), learner.name]
 
     def references(self) -> list[str]:
         """Each `file.py::Name` that the method needs."""

@@ -31,18 +31,10 @@ class Search:
     def check(self, runner: Runner) -> None:
         """Try both ends of every range before anything runs."""
         _optuna()
-        for settings in self.extremes():
+        for settings in extremes(self.space):
             self.metric(self._job(runner, settings, self.study.tuning_seeds[0]).header)
         for seed in self.study.tuning_seeds:
             self._job(runner, self.default(runner), seed)
-
-    def extremes(self) -> list[dict[str, Any]]:
-        """Each choice, and each end of a range, by itself."""
-        return [
-            {key: value}
-            for key, span in self.space.items()
-            for value in (span.choices if span.choices else (span.low, span.high))
-        ]
 
     def default(self, runner: Runner) -> dict[str, Any]:
         """The untuned values of the tuned settings. Empty if they cannot be written out."""
@@ -164,6 +156,15 @@ class Search:
         stream = replace(self.stream, settings=self.stream.settings | {"split": "validation"})
         method = replace(self.method, settings=self.method.settings | settings, title="")
         return runner.maker.make(stream, method, seed, is_trial=True)
+
+
+def extremes(space: dict[str, Range]) -> list[dict[str, Any]]:
+    """Each choice, and each end of a range, by itself."""
+    return [
+        {key: value}
+        for key, span in space.items()
+        for value in (span.choices if span.choices else (span.low, span.high))
+    ]
 
 
 def _settings_of(header: Result) -> dict[str, Any]:
