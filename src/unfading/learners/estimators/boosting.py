@@ -66,6 +66,23 @@ class Boosting(Learner):
             tasks = tasks[-self.settings.window :]
         self.tasks = [] if lesson.cumulative else tasks
         self.stored_rows = sum(len(y) for _, y in self.tasks)
+        self._fit(tasks)
+
+    def can_correct_targets(self) -> bool:
+        return is_ours(type(self))
+
+    def correct_targets(self, rows: Array, y: Array) -> None:
+        """`rows` count back from the last row learned, which is -1. A window may have lost some."""
+        y = y.argmax(axis=1) if self.spec.single_label else y
+        if self.settings.log_target and len(y):
+            y, self.log_range = to_logarithms(y, self.log_range)
+        for _, targets in reversed(self.tasks):
+            is_here = (rows >= -len(targets)) & (rows < 0)
+            targets[rows[is_here]] = y[is_here]
+            rows = rows + len(targets)
+        self._fit(self.tasks)
+
+    def _fit(self, tasks: list[tuple[Array, Array]]) -> None:
         x, y = (np.concatenate(parts) for parts in zip(*tasks, strict=True))
         self.fitted_outputs = np.unique(y) if self.spec.single_label else np.arange(self.outputs)
         fitted = self._classifiers(x, y) if self.spec.single_label else self._regressors(x, y)

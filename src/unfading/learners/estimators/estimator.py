@@ -12,14 +12,14 @@ from pydantic import PositiveInt
 
 from unfading.contract import Array, Learner, Lesson, Privilege, Spec, check_vectors
 from unfading.data.inputs import Inputs, join_inputs
-from unfading.errors import InputError, unknown_name
+from unfading.errors import InputError, LearnerError, unknown_name
 from unfading.learners.estimators.estimator_fits import UnstorableFit, dump_fit, load_fit
 from unfading.learners.estimators.estimator_inputs import ADVICE, columns_picked, inputs_for
 from unfading.learners.margins import margins
 from unfading.settings import base
 from unfading.settings.resolution import Layer, Source
 from unfading.state.hashing import generator
-from unfading.state.stateful import State, pack, unpack
+from unfading.state.stateful import State, UnsavableState, pack, unpack
 
 OWN_SETTINGS = ("update", "passes", "inputs")
 # Parameters that name the classes, or list a value for each in sorted order.
@@ -88,6 +88,16 @@ class Estimator(Learner):
         if self.rows:
             self.rows = np.pad(np.asarray(self.rows[0]), ((0, 0), (0, count))), self.rows[1]
 
+    def can_correct_targets(self) -> bool:
+        return bool(self.update != "partial_fit")
+
+    def correct_targets(self, rows: Array, y: Array) -> None:
+        """`rows` count back from the last row learned, which is -1. It may have lost some."""
+        assert self.rows
+        is_kept = rows >= -len(self.rows[1])
+        self.rows[1][rows[is_kept]] = y[is_kept]
+        self._refit(*self.rows)
+
     def default_layers(self, spec: Spec) -> list[Layer]:
         """An estimator that only counts, as naive Bayes does, would count each row again."""
         iterates = any(key.endswith("max_iter") for key in self.template.get_params())
@@ -140,11 +150,6 @@ class Estimator(Learner):
         self.steps = self.stored_rows = 0
         if "passes" in self.given and self.update != "partial_fit":
             self.warn(f"passes has no effect with update={self.update}.")
-        if spec.is_encoded_table and columns_picked(self.template):
-            self.warn(
-                f"{self.name} picks columns itself, but gets the table encoded, with more columns "
-                f"in other places. {ADVICE}"
-            )
 
     def _needs_one_an_output(self, spec: Spec) -> bool:
         """Otherwise one estimator takes all the targets or classes, as in a loop of one's own."""
@@ -165,6 +170,14 @@ class Estimator(Learner):
         return spec.kind == "labels" or (spec.classes is None and is_linear)
 
     def learn(self, lesson: Lesson) -> None:
+        is_first = not (self.rows or self.fitted)
+        is_unasked = self.spec.is_encoded_table and "inputs" not in self.given
+        if is_first and is_unasked and columns_picked(self.template):
+            raise InputError(
+                f"{self.name} picks columns itself, but would get the table encoded, with more "
+                f"columns in other places. {ADVICE} "
+                "If you mean the encoded ones, give inputs=encoded."
+            )
         try:
             self._learn(lesson)
             if self.update == "partial_fit":  # some cannot predict until they have seen all classes
@@ -189,7 +202,14 @@ class Estimator(Learner):
         self.stored_rows = 0 if lesson.cumulative else len(y)
         if self.spec.single_label and (self.takes_columns() or self._parameters_by_class()):
             self.labels = _as_labels(lesson.class_names)
-        self._refit(x, y)
+        try:
+            self._refit(x, y)
+        except ValueError:
+            if not self.labels or self._parameters_by_class():
+                raise
+            # Some, such as XGBoost's, take only the classes 0, 1, 2 and so on.
+            self.labels = np.argsort(np.argsort(self.labels)).tolist()
+            self._refit(x, y)
 
     def _inputs(self, x: Inputs) -> Any:
         return inputs_for(x, self.settings.inputs)
@@ -245,7 +265,7 @@ class Estimator(Learner):
             return np.zeros((len(x), self.outputs))
         if not self.spec.single_label:
             return np.column_stack([each.predict(self._inputs(x)) for each in self.fitted])
-        if self.one_an_output:
+        if self.one_an_output or hasattr(self.fitted[0], "predict_joint_log_proba"):
             best = self.predict_scores(x).argmax(axis=1)
         else:
             with np.errstate(divide="ignore"):  # a class that is still to come has a prior of 0
@@ -255,6 +275,12 @@ class Estimator(Learner):
     def predict_scores(self, x: Inputs) -> Array:
         if not self.fitted:
             return margins(np.zeros((len(x), 1)), self.label_sets)
+        if (
+            not self.rows
+            and hasattr(self.fitted[0], "predict_joint_log_proba")
+            and not self.one_an_output
+        ):
+            return self._log_posteriors(x)
         scores = [_confidences(each, self._inputs(x)) for each in self.fitted]
         if self.rows and self.labels:
             return np.where(self.label_sets.any(axis=0), scores[0] @ self.label_sets, -np.inf)
@@ -263,6 +289,18 @@ class Estimator(Learner):
         if self.one_an_output:
             return np.column_stack([each[:, 1] for each in scores])
         return scores[0][:, : self.outputs]
+
+    def _log_posteriors(self, x: Inputs) -> Array:
+        """Among the classes so far. Those still to come may have a variance of 0, and so NaN."""
+        from scipy.special import log_softmax
+
+        if self.outputs == 1:
+            return np.zeros((len(x), 1))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            joint = self.fitted[0].predict_joint_log_proba(self._inputs(x))[:, : self.outputs]
+        if np.isnan(joint).any():
+            raise LearnerError(f"{self.name} gives NaN, as it does for a class without variance.")
+        return np.asarray(log_softmax(joint, axis=1).clip(min=-1e29))
 
     @property
     def predict_proba(self) -> Callable[[Inputs], Array]:
@@ -317,6 +355,13 @@ class Estimator(Learner):
             {key: value for key, value in vars(each).items() if key != "_loss_function_"}
             for each in (self.fitted if self.update == "partial_fit" else [])
         ]
+        try:
+            pack(fitted)
+        except UnsavableState:  # it holds objects of its own, as an MLP holds its optimiser
+            return self.state_dict() | {
+                "estimators": [],
+                "fit": np.frombuffer(dump_fit(self.fitted), np.uint8),
+            }
         return self.state_dict() | {"estimators": fitted}
 
     def restore(self, state: State) -> None:
@@ -326,17 +371,38 @@ class Estimator(Learner):
             vars(self.fitted[-1]).update(attributes)
         fit = saved.pop("fit", None)
         self.load_state_dict(saved)
-        if fit is not None:
-            try:
+        try:
+            if fit is not None:
                 self.fitted = load_fit(fit.tobytes(), self.template)
-            except UnstorableFit as error:
-                warn(
-                    f"The stored fit of {self.name} cannot be loaded ({error!s:.200}). It is "
-                    "fitted again on its rows, so its answers may differ.",
-                    stacklevel=2,
-                )
+            self._try_fit()
+        except UnstorableFit as error:
+            import sklearn
+
+            failure = (
+                f"The stored fit of {self.name} fails under scikit-learn {sklearn.__version__} "
+                f"({error!s:.200})."
+            )
+            if not self.rows:
+                raise InputError(
+                    f"{failure} It keeps no rows to be fitted on again. Install the version that "
+                    "it was made with, or build it again from its files."
+                ) from None
+            warn(
+                f"{failure} It is fitted again on its rows, so its answers may differ.",
+                stacklevel=2,
+            )
+            self.fitted = []
         if self.rows and not self.fitted:
             self._refit(*self.rows)
+
+    def _try_fit(self) -> None:
+        """A newer library may need more of a fit than an older one stored."""
+        if not self.fitted or (self.takes_columns() and not self.rows):
+            return
+        try:
+            self.predict(self.rows[0][:20] if self.rows else np.zeros((1, *self.spec.input_shape)))
+        except Exception as error:
+            raise UnstorableFit(f"{type(error).__name__}: {error}") from error
 
 
 def _as_labels(names: tuple[str, ...]) -> list[Any]:

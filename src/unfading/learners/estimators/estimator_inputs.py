@@ -17,12 +17,15 @@ def inputs_for(x: Inputs, wanted: str) -> Any:
         return np.array(x)
     if wanted == "polars":
         return x.frame.clone()
+    import polars as pl
+
     try:
         import pandas as pd
     except ImportError:
         raise InputError("inputs=pandas needs pandas: pip install pandas.") from None
     # Column by column, since Polars' own conversion needs pyarrow.
-    return pd.DataFrame({cells.name: _with_nan(cells.to_numpy()) for cells in x.frame})
+    columns = x.frame.cast({pl.Null: pl.Float64})
+    return pd.DataFrame({cells.name: _with_nan(cells.to_numpy()) for cells in columns})
 
 
 def _with_nan(values: Array) -> Array:
