@@ -4,6 +4,8 @@ import numpy as np
 
 from unfading.metrics.scores import Array
 
+MOST_LOST_TO_ZEROS = 0.2
+
 
 def centre_and_scale(values: Array) -> tuple[Array, Array]:
     """A constant column may vary later, so its own size, or else 1, stands in for its spread."""
@@ -21,9 +23,25 @@ def _deviations(values: Array) -> Array:
 
 def is_very_skewed(y: Array) -> bool:
     """Whether a target is never negative, and its logarithm is far more even than it is."""
-    if y.size < 20 or y.min() < 0 or np.mean(y > 0) < 0.8:
+    if (
+        y.size < 20
+        or y.min() < 0
+        or any(loss_to_zeros(each) > MOST_LOST_TO_ZEROS / 2 for each in y.T)
+    ):
         return False
     return any(skewness(each) > 2 > abs(skewness(np.log(each[each > 0]))) for each in y.T)
+
+
+def loss_to_zeros(values: Array, floor: float | None = None) -> float:
+    """The share by which zeros pull a fit of logarithms down, beyond what they take from the mean.
+
+    `floor` is the logarithm that stands for 0. By default it is that of half the least other value.
+    """
+    if not (values > 0).any():
+        return 1.0
+    logarithms, zeros = np.log(values[values > 0]), float(np.mean(values == 0))
+    floor = logarithms.min() - np.log(2) if floor is None else floor
+    return float(1 - np.exp(zeros * (floor - logarithms.mean())) / (1 - zeros))
 
 
 def skewness(values: Array) -> float:
