@@ -42,10 +42,8 @@ def one_row(folder: str, classes: int) -> None:
     show(f"{what} / scikit-learn's boosting ({theirs:.2f} ms)", ours / theirs, most=2)
 
 
-def learning(method: str, rows: int, classes: int = 0, earlier: int = 0) -> float:
+def learning(method: str, rows: int, classes: int = 0) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        for seed in range(earlier):
-            unfading.learn(folder, batch(rows, classes, seed + 1), method, target="y")
         return seconds(partial(unfading.learn, folder, batch(rows, classes), method, target="y"))
 
 
@@ -72,7 +70,6 @@ with tempfile.TemporaryDirectory() as scratch:
 growths = {
     "ridge, rows": (learning, ("ridge", 10_000), ("ridge", 100_000)),
     "ridge, classes": (learning, ("ridge", 10_000, 10), ("ridge", 10_000, 100)),
-    "ridge, saved batches": (learning, ("ridge", 500, 0, 4), ("ridge", 500, 0, 40)),
     "boosting, rows": (learning, ("boosting", 15_000), ("boosting", 150_000)),
     "boosting, classes": (learning, ("boosting", 3000, 3), ("boosting", 3000, 30)),
     "compare, rows": (comparing, (100_000, 10), (1_000_000, 10)),

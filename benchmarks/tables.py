@@ -20,7 +20,7 @@ from sklearn.dummy import DummyRegressor
 from unfading import evaluate, score_predictions, streams
 started = time.perf_counter()
 evaluate(DummyRegressor(), streams.from_table(sys.argv[1], target="x0", task="t"))
-score_predictions(sys.argv[1], y_true="x0", y_pred="x1")
+score_predictions(sys.argv[1], target="x0", pred="x1")
 print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
 

@@ -93,11 +93,13 @@ def run(case, on_progress):
     stream = streams.from_arrays(x, y, task, test=(x[::3], y[::3], task[::3]), **hierarchy(case))
     # The samples of this case are from before ridge leaned.
     former = {"lean": False} if case == "ridge-numbers" and unfading.__version__ != "0.1.0" else {}
+    # And these are from before they took their authors' defaults.
+    former |= {"ranpac-labels": {"ridge": 300}, "fecam-class": {"variant": "resnet"}}.get(case, {})
     return evaluate(
         learners.make(CASES[case], **former),
         stream,
         device="cpu",
-        checkpoint=Checkpoint("checkpoints"),
+        checkpoint=Checkpoint("checkpoints", every=0),
         on_progress=on_progress,
     )
 

@@ -16,7 +16,12 @@ from unfading import Checkpoint, evaluate, learners, streams
 from unfading.learners.registry import METHODS
 
 SAMPLES = ROOT / "tests/formats/1"
-SMALL = {"ridge": "features=50,lean=false", "ranpac": "features=8", "ncm": "", "lineage": ""}
+SMALL = {
+    "ridge": "features=50,lean=false",
+    "ranpac": "features=8,ridge=300",
+    "ncm": "",
+    "lineage": "",
+}
 
 
 def sample_run(method, on_progress):
@@ -104,6 +109,9 @@ def test_every_methods_model_and_checkpoint_go_on_as_in_the_release(folder, case
     scores = format_cases.learn_more(case)
     if (folder.name, case) == ("2", "unmix-labels"):  # it now learns with the given hierarchy
         assert (np.array(scores) >= expected["scores"]).all()
+    elif (folder.name, case) == ("3", "joint-numbers"):  # its forecasts now stop at 0
+        assert (np.array(scores) >= np.array(expected["scores"]) - 1e-3).all()
+        assert format_cases.predicted(case) == near(np.maximum(expected["predicted_later"], 0))
     else:
         assert scores == approx(expected["scores"], rel=1e-2, abs=1e-3)
         assert format_cases.predicted(case) == near(expected["predicted_later"])
@@ -150,7 +158,7 @@ def test_a_study_a_saved_learner_and_an_undo(cli, release):
 def test_a_model_of_format_1_has_a_history_and_can_undo_its_next_batch(samples):
     before = Path("ridge/model.safetensors").read_bytes()
     assert unfading.history("ridge")["undo_steps"] == 0
-    unfading.learn("ridge", sample_table(3) | {"a": np.arange(40) / 4})
+    unfading.learn("ridge", sample_table(3) | {"a": np.arange(3, 43) % 10 + 0.01})
     assert unfading.undo("ridge") and Path("ridge/model.safetensors").read_bytes() == before
 
 

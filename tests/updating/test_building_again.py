@@ -8,13 +8,46 @@ import unfading
 
 SMALL = "ridge:features=50"
 X = np.arange(120) / 40
+WEIGHTS = np.arange(120) % 12 / 4
 
 
 def test_a_corrected_column_is_read_as_numbers():
-    unfading.learn("m", {"x": [f"{x} kg" for x in X], "y": 2 * X}, SMALL, target="y")
-    update = unfading.learn("m", {"x": X, "y": 2 * X}, fresh=True)
+    unfading.learn("m", {"x": [f"{x} kg" for x in WEIGHTS], "y": 2 * WEIGHTS}, SMALL, target="y")
+    update = unfading.learn("m", {"x": WEIGHTS, "y": 2 * WEIGHTS}, fresh=True)
     assert update.batches[0]["after"] > 0.99
-    assert any("'x' was a column of categories" in each for each in update.warnings)
+    assert unfading.load_model("m").predict({"x": 0.6}) == pytest.approx(1.2, abs=0.05)
+
+
+def test_marks_of_gaps_add_up_and_codes_stay_categories():
+    def month(levels):
+        y = np.where(np.arange(120) % 5, np.repeat(list(levels.values()), 40) + X / 9, -200)
+        return {"code": np.repeat(list(levels), 40), "y": y}
+
+    unfading.learn("m", month({"101": 50, "X7": 40, "Y2": 45}), SMALL, target="y", missing="-200")
+    unfading.learn("m", month({"101": 50, "102": 44, "103": 52}), fresh=True, missing="-999")
+    with pytest.warns(UserWarning, match="has not seen: 'X7'"):
+        predicted = unfading.load_model("m").predict({"code": ["101", "X7"]})
+    assert predicted[0] == pytest.approx(50, abs=0.5)
+
+
+def test_files_from_before_and_after_a_reused_name_each_keep_their_meaning():
+    def month(shift, column, *plans):
+        return {column: X + shift, "y": np.repeat(plans, 40)}
+
+    jan, feb = (
+        month(0, "use", "basic", "plus", "pro"),
+        month(0.001, "usage", "legacy", "basic", "pro"),
+    )
+    unfading.learn("m", jan, SMALL, target="y")
+    unfading.learn("m", feb, rename={"basic": "legacy", "plus": "basic", "use": "usage"})
+    for files in ([jan, feb], [feb], [jan]):
+        assert unfading.learn("m", files, fresh=True).status == "created"
+        assert unfading.load_model("m").predict({"usage": [0.5, 1.5]}).tolist() == [
+            "legacy",
+            "basic",
+        ]
+    with pytest.raises(unfading.InputError, match="both former and present names"):
+        unfading.learn("m", month(0.002, "usage", "legacy", "basic", "plus"))
 
 
 def test_categories_that_the_user_named_stay_categories():

@@ -69,9 +69,9 @@ def test_learning_updating_and_recognising_a_batch(cli):
 def test_max_drop_refuses_and_leaves_the_model(cli, model):
     month(2, sign=-1)
     before = model_bytes()
-    refused = cli("learn model m2.csv --max-drop 0.05")
+    refused = cli("learn model m2.csv --max-drop 0.05 --no-refuse-unusual")
     assert refused.status == 3 and "first" in refused.err and model_bytes() == before
-    assert cli("learn model m2.csv").status == 0
+    assert cli("learn model m2.csv --no-refuse-unusual").status == 0
     # The drop counts from the best score, so a slow slide is caught too.
     month(30)
     assert cli("learn model m30.csv --max-drop 0.05").status == 3
@@ -84,10 +84,6 @@ def test_without_held_out_rows_nothing_is_kept_or_guarded(cli):
     ]
     assert (batch["learned_rows"], batch["held_out_rows"], batch["after"]) == (100, 0, None)
     assert cli("learn model m2.csv --max-drop 1").is_refusal("held-out")
-
-
-def test_a_batch_that_repeats_old_rows_is_flagged(model):
-    assert "20 of the 20" in unfading.learn("model", pl.concat([month(1), month(2)])).warnings[0]
 
 
 def test_predictions_keep_the_rows_and_text_stays_text(cli, model):

@@ -10,6 +10,8 @@ from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import RandomForestRegressor, StackingRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.model_selection import KFold
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
@@ -102,17 +104,38 @@ def test_scores_for_pairs_of_classes_are_not_taken_for_class_scores():
 
 
 @pytest.mark.parametrize("method", [SMALL, "boosting:trees=50"])
-def test_a_log_target_is_suggested_and_equals_logarithms_by_hand(method):
+def test_a_log_target_equals_logarithms_by_hand(method):
     table = sales(0, 400).drop(columns="month")
     table["units"] *= np.exp(-2 * table["price"])
-    plain = unfading.learn("plain", table, method, target="units")
-    assert "log_target=true" in " ".join(plain.warnings)
     unfading.learn("logged", table, f"{method},log_target=true", target="units")
     unfading.learn("by hand", table.assign(units=np.log(table["units"])), method, target="units")
     logged, by_hand = (unfading.load_model(each).predict(table) for each in ("logged", "by hand"))
     assert logged == approx(np.exp(by_hand), rel=1e-3)
     with pytest.raises(InputError, match="needs targets of 0 or more"):
-        unfading.learn("logged", table.assign(units=-1.0))
+        unfading.learn("logged", table.assign(units=-1.0), accept=True)
+    with pytest.raises(InputError, match="% of these targets are 0"):
+        unfading.learn(
+            "zeros",
+            table.assign(units=table["units"] * (table.index % 2)),
+            f"{method},log_target=true",
+            target="units",
+        )
+
+
+def test_the_default_method_takes_logarithms_only_where_they_do_better():
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(size=(2, 150))
+    targets = {
+        True: x[0] * x[1] ** 2 * rng.lognormal(0, 0.1, 150),
+        False: x[0] + x[1] + rng.normal(0, 0.01, 150),
+    }
+    for is_logged, y in targets.items():
+        inputs = np.log(x) if is_logged else x
+        unfading.learn(str(is_logged), {"a": inputs[0], "b": inputs[1], "y": y}, target="y")
+        assert (
+            unfading.history(str(is_logged))["method_settings"].get("log_target", False)
+            == is_logged
+        )
 
 
 def test_ridge_on_logarithms_forecasts_avocado_sales_a_quarter_ahead(data):
@@ -137,7 +160,7 @@ def test_a_growing_catalogue_is_learned_as_well_as_one_that_comes_at_once():
 def test_a_column_that_was_constant_gets_its_scale_when_it_varies():
     discounts = [np.zeros(100), np.random.default_rng(0).uniform(0, 0.02, 100)]
     months = [{"discount": each, "y": 500 * each + np.arange(100) % 2 / 9} for each in discounts]
-    unfading.learn("model", months, Ridge(), target="y")
+    unfading.learn("model", months, Ridge(), target="y", accept=True)
     assert unfading.load_model("model", Ridge()).predict({"discount": 0.02}) == approx(10, abs=0.3)
 
 
@@ -159,12 +182,6 @@ def test_a_correction_is_named_and_fresh_builds_the_model_again(cli):
     assert unfading.undo("model") and Path("model/model.safetensors").read_bytes() == before
 
 
-def test_an_overlap_is_noticed_without_held_out_rows():
-    unfading.learn("model", sales(0), SMALL, target="units", test_share=0)
-    update = unfading.learn("model", pd.concat([sales(0), sales(1)]))
-    assert "count twice" in " ".join(update.warnings)
-
-
 @pytest.mark.parametrize("spelled", [[False, True], [0, 1], ["No", "yes"]])
 def test_a_boolean_column_may_arrive_spelled_another_way(spelled):
     from sklearn.tree import DecisionTreeRegressor
@@ -176,3 +193,59 @@ def test_a_boolean_column_may_arrive_spelled_another_way(spelled):
     assert model.predict({"promo": spelled}).tolist() == [10.5, 100.5]
     with pytest.raises(InputError, match="true or false, but it holds 'maybe'"):
         model.predict({"promo": ["maybe"]})
+
+
+def test_a_pipeline_that_picks_columns_by_position_is_not_given_encoded_ones():
+    picking = make_pipeline(ColumnTransformer([("price", "passthrough", [1])]), Ridge())
+    with pytest.raises(InputError, match="picks columns itself"):
+        unfading.learn("model", sales(0), picking, target="units")
+
+
+class Numbered(LogisticRegression):
+    def fit(self, X, y):
+        if np.unique(y).tolist() != [0, 1]:
+            raise ValueError("Invalid classes inferred from unique values of `y`.")
+        return super().fit(X, y)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    "method",
+    [learners.Estimator(Numbered(), inputs="pandas"), MLPClassifier(8, learning_rate_init=0.1)],
+)
+def test_a_classifier_is_stored_and_goes_on(method):
+    for seed in range(2):
+        a = np.random.default_rng(seed).normal(size=300)
+        unfading.learn("model", {"a": a, "y": np.where(a > 0, "churn", "stay")}, method, target="y")
+    assert unfading.load_model("model", method).predict({"a": [1, -1]}).tolist() == [
+        "churn",
+        "stay",
+    ]
+
+
+def test_a_stored_fit_that_a_newer_library_cannot_use_is_fitted_again(monkeypatch):
+    unfading.learn(
+        "model",
+        {"a": np.linspace(0, 1, 50), "y": np.linspace(0, 2, 50)},
+        LinearRegression(),
+        target="y",
+    )
+    fit, predict = LinearRegression.fit, LinearRegression.predict
+    monkeypatch.setattr(
+        LinearRegression,
+        "fit",
+        lambda self, *rows: vars(self).update(newer_=True) or fit(self, *rows),
+    )
+    monkeypatch.setattr(
+        LinearRegression, "predict", lambda self, x: self.newer_ and predict(self, x)
+    )
+    with pytest.warns(UserWarning, match="fitted again"):
+        assert unfading.load_model("model", LinearRegression()).predict({"a": 0.25}) == approx(0.5)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_naive_bayes_is_not_misled_by_classes_that_are_still_to_come():
+    y = np.array([*"a", *"ab" * 100, *"c" * 100])
+    x = np.random.default_rng(0).normal(size=(301, 3)) + 8 * (y[:, None] == np.array(list("abc")))
+    result = evaluate(GaussianNB(), streams.from_arrays(x, y, np.repeat([0, 1, 2], [1, 200, 100])))
+    assert result.matrix[1][1] == 1

@@ -23,6 +23,7 @@ from sklearn.preprocessing import StandardScaler
 import unfading
 from helpers import COMMAND
 from unfading import InputError, learners
+from unfading.readers.tables.grid import Dialect
 
 SMALL = "ridge:features=150"
 
@@ -59,8 +60,8 @@ def test_the_history_names_the_method_with_its_settings(cli, stored):
 def test_flipped_labels_are_noticed_on_arrival_and_can_be_taken_back(cli, stored):
     batch(3, ("high", "low"))
     assert cli("learn model b3.csv --refuse-unusual").status == 3 and model_bytes() == stored[2]
-    update = cli("learn model b3.csv --json")
-    assert update.json["on_arrival"] < 0.1 and "far below its recent median" in update.err
+    update = cli("learn model b3.csv --accept --json")
+    assert update.json["on_arrival"] < 0.1 and "changed places" in update.err
     listed = cli("history model --json").json
     assert [each["name"] for each in listed["batches"]] == ["b0", "b1", "b2", "b3.csv"]
     assert listed["batches"][0]["on_arrival"] is None and listed["batches"][1]["on_arrival"] > 0.9
@@ -82,10 +83,14 @@ def test_the_number_of_steps_is_set_and_remembered(cli, stored):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
-@pytest.mark.parametrize(("where", "left"), [("replace", 2), ("unlink", 0)])
-def test_a_kill_during_undo_leaves_a_whole_model(stored, where, left):
-    kill = f"import os, pathlib; pathlib.Path.{where} = lambda *a, **k: os.kill(os.getpid(), 9)"
-    code = f"{kill}; import unfading; unfading.undo('model', 2)"
+@pytest.mark.parametrize(("renames", "left"), [(0, 2), (1, 1)])
+def test_a_kill_during_undo_leaves_a_whole_model(stored, renames, left):
+    code = f"""
+import os, pathlib, unfading
+calls, kill = iter([pathlib.Path.replace] * {renames}), lambda *paths: os.kill(os.getpid(), 9)
+pathlib.Path.replace = lambda *paths: next(calls, kill)(*paths)
+unfading.undo("model", 2)
+"""
     assert subprocess.run([sys.executable, "-c", code]).returncode == -9
     assert model_bytes() == stored[left] and unfading.history("model")["undo_steps"] == left
     assert unfading.learn("model", batch(7)).status == "updated"
@@ -103,7 +108,7 @@ def test_an_undo_beside_a_learn_gives_one_of_their_two_orders(stored):
 
 def test_learn_shows_the_class_that_a_batch_ruins(cli, stored):
     pl.DataFrame({"a": np.linspace(0.1, 3, 9000), "shop": "x", "size": "low"}).write_csv("bad.csv")
-    update = cli("learn model bad.csv --json")
+    update = cli("learn model bad.csv --accept --json")
     worst, other = update.json["classes"]
     assert (worst["value"], worst["worse"], other["worse"]) == ("high", True, False)
     assert worst["old"] > 0.9 > 0.6 > worst["new"] and "'high' from" in update.err
@@ -117,8 +122,7 @@ def test_changed_columns_and_classes_are_named_and_carried_over(cli, stored):
     assert cli("learn model new.csv --rename amount=a").is_refusal("from the model's name")
     assert cli("learn model new.csv --rename low=high").is_refusal("cannot merge")
     assert cli("predict model new.csv --rename a=amount").status == 0 and model_bytes() == stored[2]
-    assert "has not seen: 'small'" in cli("learn model new.csv --rename a=amount").err
-    unfading.undo("model")
+    assert "--rename low=small" in cli("learn model new.csv --rename a=amount").err
     done = cli("learn model new.csv --rename a=amount --rename low=small")
     assert "cannot use: 'note'" in done.err and "has not seen" not in done.err
     ours, theirs = unfading.load_model("model"), unfading.load_model("twin")
@@ -181,10 +185,8 @@ def test_the_quick_way_for_records_gives_what_the_reader_gives():
         "day": days,
         "y": range(28),
     }
-    first = unfading.learn(
-        "model", rows, SMALL, target="y", categories="code", missing=["-200", "gone"]
-    )
-    assert any("--drop day" in warning and "date" in warning for warning in first.warnings)
+    reading = {"categories": "code", "features": "n,code,word,day", "missing": ["-200", "gone"]}
+    unfading.learn("model", rows, SMALL, target="y", **reading)
     unfading.learn("model", rows | {"word": ["later"] * 28})
     reading, quick = unfading.load_model("model")._saved.reading, []
     cells = {
@@ -205,9 +207,7 @@ def test_the_quick_way_for_records_gives_what_the_reader_gives():
     def check(record):
         if (x := reading.transform_records([record])) is not None:
             with warnings.catch_warnings(action="error"):
-                assert (
-                    x == reading.to_predict([record], unfading.load_model("model")._dialect)[0]
-                ).all()
+                assert (x == reading.to_predict([record], Dialect(), True)[0]).all()
             quick.append(record)
 
     check()

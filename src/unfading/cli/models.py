@@ -12,7 +12,7 @@ from unfading.cli.users_code import running
 from unfading.errors import InputError, some_of
 
 if TYPE_CHECKING:
-    from unfading.updating.one_update import Update
+    from unfading.updating.outcome import Update
 
 ModelFolder = Annotated[str, Argument(metavar="MODEL", help="The model's folder.")]
 Data = Annotated[str, Argument(metavar="DATA", help="A table, or a folder of images.")]
@@ -44,7 +44,8 @@ def learn(
         float | None,
         Option(
             metavar="X",
-            help="Refuse an update that makes earlier batches significantly worse, by more than X.",
+            help="Refuse an update that makes earlier batches significantly worse, by more than X. "
+            "The model remembers it, and inf lifts it.",
         ),
     ] = None,
     metric: options.Metric = None,
@@ -52,14 +53,18 @@ def learn(
         bool, Option("--fresh", help="Build the model again from DATA alone, with its settings.")
     ] = False,
     no_holdout: Annotated[
-        bool, Option("--no-holdout", help="Learn every row, and keep none for scoring.")
+        bool, Option("--no-holdout", help="Learn every row, and store none.")
     ] = False,
     refuse_unusual: Annotated[
-        bool,
+        bool | None,
         Option(
-            "--refuse-unusual",
-            help="Refuse a batch on which the model does far worse than on recent ones.",
+            "--refuse-unusual/--no-refuse-unusual",
+            help="Refuse a broken batch, such as one in other units. Default: on.",
+            show_default=False,
         ),
+    ] = None,
+    accept: Annotated[
+        bool, Option("--accept", help="Learn this command's batches even if a gate refuses them.")
     ] = False,
     rename: Rename = None,
     undo_steps: Annotated[
@@ -73,13 +78,15 @@ def learn(
 
     settings = _with_renaming(settings, rename)
     if no_holdout:
-        settings["test_share"] = 0
+        settings["no_holdout"] = True
     settings |= {"max_drop": max_drop, "refuse_unusual": refuse_unusual, "undo_steps": undo_steps}
     with running(method):
-        update = learning.learn(model, source, method, metric=metric, fresh=fresh, **settings)
+        update = learning.learn(
+            model, source, method, metric=metric, fresh=fresh, accept=accept, **settings
+        )
     if as_json:
         print(json.dumps({"format": 1, **vars(update)}, allow_nan=False))
-    else:
+    elif update.batches:
         _show_update(update)
     say(update.message, error=as_json or update.status == "refused")
     say_warnings(update.warnings)
@@ -104,7 +111,7 @@ def _show_update(update: "Update") -> None:
     rows = [
         [
             batch["name"],
-            f"{batch['held_out_rows']:,}",
+            f"{batch['scored_rows']:,}",
             number(batch["before"]),
             number(batch["after"]),
             " to ".join(map(number, batch["interval"])) if batch["interval"] else "n/a",
@@ -126,12 +133,15 @@ def _show_update(update: "Update") -> None:
     say("The table's scores are on each batch's held-out rows.")
 
 
-@options.with_flags("target", *options.READING)
+@options.with_flags(*options.DIALECT)
 def predict(
     settings: dict[str, Any],
     model: ModelFolder,
     source: Data,
-    out: Annotated[str | None, Option(metavar="FILE.csv", help="Default: standard output.")] = None,
+    out: Annotated[
+        str | None,
+        Option(metavar="FILE", help="A .csv, .parquet or .jsonl file. Default: standard output."),
+    ] = None,
     method: Annotated[
         str | None,
         Option(
@@ -148,16 +158,16 @@ def predict(
     rename: Rename = None,
 ) -> None:
     """Write the rows of DATA, in order, with a prediction column."""
-    from unfading.cli.output import check_csv_target, write_csv
+    from unfading.cli.output import check_rows_target, write_rows
     from unfading.updating import predicting
 
-    check_csv_target("--out", out, source, method)
+    check_rows_target("--out", out, source, method)
     settings = _with_renaming(settings, rename)
     with running(method):
         rows = predicting.predict(
             model, source, method, std=std, probabilities=probabilities, **settings
         )
-    write_csv(rows, out)
+    write_rows(rows, out)
 
 
 def history(model: ModelFolder, as_json: options.Json = False) -> None:
@@ -189,8 +199,11 @@ def history(model: ModelFolder, as_json: options.Json = False) -> None:
         f"The scores are {title}, and the method is {found['method']}. On arrival is the score on "
         "a whole batch before it was learned. The other columns use its held-out rows. "
         "`unfading undo` can take back "
-        f"{count(found['undo_steps'], 'batch')}."
+        f"{count(found['undo_steps'], 'command')}."
     )
+    limit = "no --max-drop" if found["max_drop"] is None else f"--max-drop {found['max_drop']:g}"
+    broken = "refuses" if found["refuse_unusual"] else "takes"
+    say(f"The model has {limit}, and {broken} broken batches.")
     if found["method_settings"]:
         settings = [spell({name: value}) for name, value in found["method_settings"].items()]
         say(f"The method's stored settings are {', '.join(settings)}.")
@@ -198,10 +211,10 @@ def history(model: ModelFolder, as_json: options.Json = False) -> None:
 
 def undo(
     model: ModelFolder,
-    steps: Annotated[int, Option(metavar="N", help="How many batches to take back.")] = 1,
+    steps: Annotated[int, Option(metavar="N", help="How many commands to take back.")] = 1,
     as_json: options.Json = False,
 ) -> None:
-    """Put a model back as it was before its last batch."""
+    """Put a model back as it was before the last `learn`."""
     from unfading.report.terminal import say
     from unfading.updating.history import undo
 

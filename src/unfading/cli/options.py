@@ -72,28 +72,24 @@ DATA_FLAGS = {
     "text": _texts("Columns of free text. --set text_prefix=... goes before each text.", "A,B"),
     "kind": _text("How to read the target. Default: by its values.", "regression|classification"),
     "hierarchy": _text("The classes' parents: JSON, or a child,parent table.", "FILE"),
-    "holdout": _text("Which rows to hold out. Use last for time series.", "random|last"),
+    "holdout": _text(
+        "Which rows to hold out. Default: random, or last where tasks are periods.", "random|last"
+    ),
     "missing": _texts("A value that marks a gap, such as -200.", "VALUE"),
     "dates": _text("How to read dates such as 03/04/2024.", "day-first|month-first|year-first"),
     "decimal": _text("How to read numbers such as 1,234.", "point|comma"),
     "sheet": _text("The sheet of a workbook.", "NAME"),
-    "pred": _text(
-        "The column of predictions. Default: prediction, y_pred or pred.",
-        "COL",
-        "--pred",
-        "--y-pred",
-    ),
-    "gold": _text("The same as --target, for a column of classes.", "COL"),
-    "y_true": _text("The same as --target.", "COL"),
+    "pred": _text("The column of predictions. Default: prediction, y_pred or pred.", "COL"),
     "id": _text("The column that names each row. Default: id.", "COL"),
     "stage": _text("The column of the task learned last, from 0, or -1 before any.", "COL"),
     "task_id": _text("The column of each row's task, from 0.", "COL"),
     "by": _texts("Also compare each value of this column. Repeat it for several.", "COL[:PERIOD]"),
 }
-READING = ("kind", "missing", "dates", "decimal", "sheet")
+DIALECT = ("missing", "dates", "decimal", "sheet")
+READING = ("kind", *DIALECT)
 COLUMNS = ("target", "features", "drop", "categories", "text", "backbone", "hierarchy", "holdout")
 STREAM = ("data", "task", "test", *COLUMNS, *READING)
-PREDICTIONS = ("target", "pred", "id", "hierarchy", *READING, "gold", "y_true")
+PREDICTIONS = ("target", "pred", "id", "hierarchy", *READING)
 _SET = _texts("A setting of the data; see `unfading list`.", "KEY=VALUE", "--set")
 
 Command = Callable[..., None]

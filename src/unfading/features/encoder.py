@@ -26,7 +26,10 @@ def text_advice(column: str) -> str:
 
 @dataclass(frozen=True)
 class Feature:
-    """One column. Its last slot flags a missing cell."""
+    """One column. Its last slot flags a missing cell.
+
+    A column that is empty at first has only spare slots, which take it once it fills.
+    """
 
     name: str
     kind: ColumnType  # stored under this name
@@ -38,6 +41,7 @@ class Feature:
     later: list[str] | None = None
     # For each part of a number or date: whether it has had just one value, and so has no scale yet.
     is_constant: list[bool] = field(default_factory=list)
+    has_trend: bool = False  # as the dates in models of formats 1 to 3 have
 
     @cached_property
     def slots(self) -> dict[str, tuple[int, int]]:
@@ -51,6 +55,8 @@ class Feature:
 
     @classmethod
     def fit(cls, name: str, holds: ColumnType, cells: Cells) -> Self:
+        if holds == "empty":
+            return cls(name, holds, spare=SPARE_SLOTS)
         if isinstance(cells, pl.Series):
             categories = cells.drop_nulls().unique().sort().to_list()
             where, advice = (
@@ -62,18 +68,40 @@ class Feature:
             spare = 0 if is_flag else max(SPARE_SLOTS, len(categories) // 2)
             return cls(name, holds, categories=categories, spare=spare, later=[])
         known = cells[~np.isnan(cells)]
-        parts = _parts(known if len(known) else np.zeros(1), holds)
+        parts = cls(name, holds).parts(known if len(known) else np.zeros(1))
         centre, scale = centre_and_scale(parts)
         is_constant = np.ptp(parts, axis=0) == 0
         return cls(name, holds, centre.tolist(), scale.tolist(), is_constant=is_constant.tolist())
 
+    def filled(self, holds: ColumnType, cells: Cells) -> Self:
+        """An empty column that now has cells. It keeps its width, so no other input moves."""
+        if isinstance(cells, pl.Series):
+            return replace(self, kind=holds, later=[])
+        fitted = self.fit(self.name, holds, cells)
+        return replace(fitted, spare=self.spare - len(fitted.centre))
+
+    def parts(self, values: Array) -> Array:
+        """A date gives its weekday, season and hour. Its trend would be carried on for ever."""
+        if self.kind != "date":
+            return values[:, None]
+        day = np.floor(values).astype(np.int64)
+        weekday, hour = (day + 3) % 7, np.round((values - day) * 24, 4)
+        month = day.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64) % 12
+        if self.has_trend:
+            return np.column_stack([values, weekday, month, hour])
+        angle = month * np.pi / 6
+        return np.column_stack([weekday, np.sin(angle).round(6), np.cos(angle).round(6), hour])
+
     def encode(self, cells: Cells, into: Array) -> None:
         """A missing number becomes the mean, which is 0 once standardised."""
+        if self.kind == "empty":
+            into[:, -1] = 1
+            return
         if not isinstance(cells, pl.Series):
             into[:, -1] = is_missing = np.isnan(cells)
-            scaled = (_parts(np.where(is_missing, 0, cells), self.kind) - self.centre) / self.scale
+            scaled = (self.parts(np.where(is_missing, 0, cells)) - self.centre) / self.scale
             scaled[is_missing] = 0
-            into[:, :-1] = scaled.clip(-1e30, 1e30)
+            into[:, : len(self.centre)] = scaled.clip(-1e30, 1e30)
             return
         into[:, -1] = cells.is_null().to_numpy()
         present = cells.drop_nulls().unique().to_list()
@@ -96,7 +124,7 @@ class Feature:
         known = values[~np.isnan(values)]
         if not any(self.is_constant) or not len(known):
             return self
-        moves = _parts(known, self.kind) - self.centre
+        moves = self.parts(known) - self.centre
         sizes = np.sqrt(np.square(moves).mean(axis=0))
         wakes = np.array(self.is_constant) & (sizes > 1e-9 * np.abs(self.centre))
         scale, is_constant = np.where(wakes, sizes, self.scale), ~wakes & self.is_constant
@@ -111,17 +139,6 @@ class Feature:
         return len(self.categories) + first, len(self.categories) + (first + step + 1) % self.spare
 
 
-def _parts(values: Array, holds: ColumnType) -> Array:
-    return date_parts(values) if holds == "date" else values[:, None]
-
-
-def date_parts(values: Array) -> Array:
-    """The day, weekday, month and hour."""
-    day = np.floor(values).astype(np.int64)
-    month = day.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64) % 12
-    return np.column_stack([values, (day + 3) % 7, month, np.round((values - day) * 24, 4)])
-
-
 @dataclass(frozen=True)
 class Encoder:
     features: list[Feature]
@@ -132,14 +149,22 @@ class Encoder:
     def fit(cls, types: Mapping[str, ColumnType], cells: Mapping[str, Cells], rows: Array) -> Self:
         return cls([Feature.fit(name, holds, cells[name][rows]) for name, holds in types.items()])
 
-    def extended(self, cells: Mapping[str, Cells], rows: Array, may_grow: bool) -> "Encoder":
-        """With what these rows bring: new categories, in their order, and scales.
+    def extended(
+        self,
+        types: Mapping[str, ColumnType],
+        cells: Mapping[str, Cells],
+        rows: Array,
+        may_grow: bool,
+    ) -> "Encoder":
+        """With what these rows bring: new categories in their order, scales, and first cells.
 
         Unless it `may_grow`, categories share the spare slots once those run out.
         """
         features, added = [], list(self.added)
         for feature in self.features:
             column = cells[feature.name]
+            if feature.kind == "empty" and types[feature.name] != "empty":
+                feature = feature.filled(types[feature.name], column[rows])
             if not isinstance(column, pl.Series):
                 feature = feature.rescaled(column[rows]) if any(feature.is_constant) else feature
             elif feature.later is not None:

@@ -1,4 +1,4 @@
-"""Warnings about inputs that look like a row id or that give the target away."""
+"""Inputs that a model should not get: ids, sentences, and columns that give the target away."""
 
 import re
 
@@ -6,45 +6,61 @@ import numpy as np
 import polars as pl
 
 from unfading.contract import Array
-from unfading.errors import some_of
+from unfading.errors import InputError, some_of
 from unfading.features.encoder import text_advice
 from unfading.readers.tables.columns import Cells
 from unfading.readers.tables.supervised import Examples
 
 FEWEST_ROWS, MOST_ROWS = 15, 5000
-_ID_NAME = re.compile(r"(^|[^a-z])(id|index|key|uuid|no)$", re.IGNORECASE)
+_ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|index|key|uuid|no))$|[a-z](Id|ID)$")
+_EMAIL_ADDRESS = r"^[^@\s]+@[^@\s]+\.\w+$"
 
 
-def suspect_inputs(examples: Examples, rows: Array) -> list[str]:
-    types, cells, y = examples.types, examples.cells, examples.targets.y
+def unfit_inputs(examples: Examples, rows: Array) -> dict[str, str]:
+    """The columns to leave out of an encoding, each with the warning that says so."""
+    types, cells = examples.types, examples.cells
+    used = [name for name in types if types[name] != "empty"]
+    leading, spread = np.sort(rows)[:MOST_ROWS], rows[:: len(rows) // MOST_ROWS + 1]
+    unfit = {}
+    for name in used:
+        if name in examples.named or types[name] in ("date", "time"):
+            continue
+        to_use = "To use it, name it in --features."
+        if _holds_addresses(cells[name][spread]):
+            unfit[name] = f"Column '{name}' holds e-mail addresses, so it is left out. {to_use}"
+        elif _is_prose(cells[name][spread]):
+            unfit[name] = f"Column '{name}' holds sentences, so it is left out. {text_advice(name)}"
+        elif _is_id(name, cells[name][leading]):
+            unfit[name] = f"Column '{name}' looks like a row id, so it is left out. {to_use}"
+    if len(unfit) < len(used) or examples.prose:
+        return unfit
+    if len(used) == 1 and types[used[0]] == "number" and not _ID_NAME.search(used[0]):
+        return {}  # a table's one input may well count up, as the x of a curve does
+    raise InputError(f"No column is left to predict from. {next(iter(unfit.values()))}")
+
+
+def leak_warnings(examples: Examples, rows: Array) -> list[str]:
+    cells, y = examples.cells, examples.targets.y
     if len(rows) < FEWEST_ROWS:
         return []
-    leading, spread = rows[:MOST_ROWS], rows[:: len(rows) // MOST_ROWS + 1]
-    prose = [name for name in types if _is_prose(cells[name][spread])]
-    ids = [
-        name
-        for name in types
-        if types[name] != "date"
-        and name not in prose
-        and _is_id(name, cells[name][np.sort(leading)])
-    ]
+    spread = rows[:: len(rows) // MOST_ROWS + 1]
     sample = {name: column[spread] for name, column in cells.items()}
     numbers = {name: c for name, c in sample.items() if isinstance(c, np.ndarray)}
     leaks = [name for name, column in sample.items() if _tells(column, y[spread])]
     for target in y[spread].T if y.ndim == 2 and not leaks else ():
         leaks += _exact_combination(numbers, target)
-    warnings = [f"Column '{name}' looks like a row id. Consider --drop {name}." for name in ids]
-    warnings += [
-        f"Column '{name}' has sentences, each of which becomes a category. {text_advice(name)}"
-        for name in prose
+    if not leaks:
+        return []
+    return [
+        f"The target can be read off {some_of(map(repr, leaks))}. If that is not known when "
+        f"predicting, the scores mean nothing: add --drop {','.join(leaks)}."
     ]
-    if leaks:
-        warnings.append(
-            f"The target can be read off {some_of(repr(name) for name in leaks)}. If that is "
-            "not known "
-            f"when predicting, the scores mean nothing: add --drop {','.join(leaks)}."
-        )
-    return warnings
+
+
+def _holds_addresses(column: Cells) -> bool:
+    if not isinstance(column, pl.Series):
+        return False
+    return bool(column.str.contains(_EMAIL_ADDRESS).sum() > column.count() / 2)
 
 
 def _is_prose(column: Cells) -> bool:
@@ -59,11 +75,21 @@ def _is_prose(column: Cells) -> bool:
 
 
 def _is_id(name: str, column: Cells) -> bool:
-    if isinstance(column, pl.Series):
-        return column.n_unique() > 0.95 * len(column)
-    if len(np.unique(column)) < len(column) or (column % 1 != 0).any():
+    """By its values alone. One that is called an id may also repeat, as a customer's does."""
+    known = (
+        column.drop_nulls().to_numpy()
+        if isinstance(column, pl.Series)
+        else column[~np.isnan(column)]
+    )
+    if len(known) < FEWEST_ROWS:
         return False
-    return bool(_ID_NAME.search(name) or np.ptp(column) < 2 * len(column))
+    distinct = len(np.unique(known)) / len(known)
+    is_called_so = bool(_ID_NAME.search(name)) and distinct > 0.5
+    if isinstance(column, pl.Series):
+        return is_called_so or distinct > 0.95
+    if (known % 1 != 0).any():
+        return False
+    return is_called_so or bool(distinct == 1 and np.ptp(known) < 2 * len(known))
 
 
 def _tells(column: Cells, y: Array) -> bool:

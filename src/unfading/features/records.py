@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from unfading.contract import Array
-from unfading.features.encoder import Encoder, Feature, date_parts
+from unfading.features.encoder import Encoder, Feature
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?)?", re.ASCII)
 _PLAIN_NUMBERS = (int, float, np.integer, np.floating)
@@ -34,12 +34,21 @@ def encode_records(
             elif not _encode(feature, cell, gaps, row[start : start + feature.width]):
                 return None
             start += feature.width
+    if len(records) > 1 and _has_empty_column(encoder, x):
+        return None
     return x
+
+
+def _has_empty_column(encoder: Encoder, x: Array) -> bool:
+    ends = np.cumsum([feature.width for feature in encoder.features])
+    is_filled = [feature.kind != "empty" for feature in encoder.features]
+    return bool(x[:, ends[is_filled] - 1].all(axis=0).any())
 
 
 def _encode(feature: Feature, cell: Any, gaps: set[float], into: Array) -> bool:
     is_number = isinstance(cell, _PLAIN_NUMBERS) and not isinstance(cell, bool)
-    if cell is None or (is_number and feature.kind == "number" and (cell != cell or cell in gaps)):
+    is_gap = is_number and feature.kind == "number" and (cell != cell or cell in gaps)
+    if cell is None or is_gap or feature.kind == "empty":
         into[-1] = 1
     elif feature.kind == "number" and is_number and abs(cell) < 1e15:
         into[0] = min(max((float(cell) - feature.centre[0]) / feature.scale[0], -1e30), 1e30)
@@ -49,7 +58,7 @@ def _encode(feature: Feature, cell: Any, gaps: set[float], into: Array) -> bool:
         into[list(slots or ())] = 1
         return slots is not None
     elif feature.kind == "date" and (days := _days(cell)) is not None:
-        into[:-1] = (date_parts(np.array([days]))[0] - feature.centre) / feature.scale
+        feature.encode(np.array([days]), into[None])
     else:
         return False
     return True

@@ -3,7 +3,7 @@
 A reader is fitted on the first rows, is extended by later ones, and remembers what it decided.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -36,9 +36,10 @@ class TableReader:
     text: list[str] = field(default_factory=list)
     text_model: str | None = None
     text_prefix: str | None = None  # None until the model's own is known
-    # Where the learner takes the table's own columns: their order, and those that are Boolean.
+    # Where the learner takes the table's own columns: their order, and their finer types.
     own_columns: list[str] = field(default_factory=list)
     booleans: list[str] = field(default_factory=list)
+    whole: list[str] = field(default_factory=list)
 
     @property
     def columns(self) -> list[str]:
@@ -63,6 +64,7 @@ class TableReader:
         settings: ColumnSettings,
         needs_classes: str = "",
         task: str | None = None,
+        classes: Collection[str] = (),
     ) -> Examples:
         """The table's targets and cells. Once it is fitted, the columns keep their types."""
         if self.target:
@@ -72,9 +74,12 @@ class TableReader:
                 settings.model_copy(update=fixed),
                 types=self.encoder.types,
                 verbatim=self.verbatim,
+                classes=classes,
             )
         else:
-            examples = read_examples(table, settings, needs_classes=needs_classes, task=task)
+            examples = read_examples(
+                table, settings, needs_classes=needs_classes, task=task, classes=classes
+            )
         given = settings.model_dump(include={"dates", "decimal"}, exclude_none=True)
         for flag, usual in self.detected_formats.items():
             if flag not in given and table.detected_formats[flag] != usual:
@@ -95,20 +100,30 @@ class TableReader:
         if encodes:
             self.encoder = Encoder.fit(examples.types, examples.cells, rows)
             return
-        self.encoder = Encoder([Feature(name, holds) for name, holds in examples.types.items()])
         self.own_columns = examples.order
-        self.booleans = [
-            name
-            for name, cells in examples.cells.items()
-            if isinstance(cells, pl.Series) and set(cells.unique()) <= {"true", "false"}
-        ]
+        self._note_types(examples, list(examples.types))
 
     def extend(self, examples: Examples, rows: Array, may_grow: bool) -> None:
-        self.encoder = self.encoder.extended(examples.cells, rows, may_grow)
+        self.verbatim = examples.verbatim
+        if self.own_columns:
+            empty = [name for name, holds in self.encoder.types.items() if holds == "empty"]
+            self._note_types(examples, empty)
+        else:
+            self.encoder = self.encoder.extended(examples.types, examples.cells, rows, may_grow)
+
+    def _note_types(self, examples: Examples, new_columns: list[str]) -> None:
+        self.encoder = Encoder([Feature(name, holds) for name, holds in examples.types.items()])
+        self.whole = self.whole + examples.whole
+        self.booleans = self.booleans + [
+            name
+            for name in new_columns
+            if isinstance(cells := examples.cells[name], pl.Series)
+            and set(cells.drop_nulls().unique()) <= {"true", "false"}
+        ]
 
     def cells(self, table: Table) -> tuple[dict[str, Cells], Prose]:
         """Of a table without targets."""
-        table.in_use = list(self.encoder.types)
+        table.in_use = [name for name, holds in self.encoder.types.items() if holds != "empty"]
         table.leave_out_totals()
         return table.cells(self.encoder.types, self.verbatim), prose_of(table, self.text)
 
@@ -144,6 +159,10 @@ class TableReader:
                 column = column.cast(pl.Datetime("us"))
             elif name in self.booleans:
                 column = _as_booleans(column)
+            elif name in self.whole and (column % 1 == 0).all() and (column.abs() < 2**53).all():
+                column = column.cast(pl.Int64)
+            elif self.encoder.types.get(name) == "empty":
+                column = pl.repeat(None, len(column), eager=True)  # joins any later type
             columns.append(column.alias(name))
         return TableRows(pl.DataFrame(columns))
 

@@ -4,6 +4,7 @@ import os
 import platform
 import shutil
 import tempfile
+import time
 import uuid
 import warnings
 import zlib
@@ -24,11 +25,11 @@ def user_path(path: str | Path) -> Path:
 
 
 @contextmanager
-def replacing(path: Path, like: Path | None = None) -> Iterator[Path]:
+def replacing(path: Path, like: Path | None = None, is_private: bool = False) -> Iterator[Path]:
     """Yield a temporary name, whose content becomes that of `path` only if the block succeeds.
 
-    The file keeps its permissions, or gets those of `like`. A link stays a link, and a pipe or a
-    device is written to.
+    The file keeps its permissions, or gets those of `like`. A new one that `is_private` is its
+    owner's alone. A link stays a link, and a pipe or a device is written to.
     """
     is_special = path.exists() and not path.is_file() and not path.is_dir()
     target = Path(tempfile.gettempdir(), path.name) if is_special else path.resolve()
@@ -37,7 +38,7 @@ def replacing(path: Path, like: Path | None = None) -> Iterator[Path]:
     model = target if like is None else like
     try:
         keeps_permissions = not is_special and model.is_file()
-        temporary.touch(0o600 if keeps_permissions or is_special else 0o666)
+        temporary.touch(0o600 if keeps_permissions or is_special or is_private else 0o666)
         yield temporary
         if is_special:
             with path.open("wb") as pipe:
@@ -47,11 +48,21 @@ def replacing(path: Path, like: Path | None = None) -> Iterator[Path]:
             os.fsync(written.fileno())
         if keeps_permissions:
             _copy_permissions(model, temporary)
-        temporary.replace(target)
+        replace_file(temporary, target)
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), str(path)) from None
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def replace_file(new: Path, old: Path) -> None:
+    """Windows refuses while a reader has `old` open, so it gets two seconds to finish."""
+    for _ in range(20):
+        with suppress(PermissionError):
+            new.replace(old)
+            return
+        time.sleep(0.1)
+    new.replace(old)
 
 
 def _copy_permissions(source: Path, copy: Path) -> None:

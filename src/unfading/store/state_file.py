@@ -15,13 +15,13 @@ from unfading.state.stateful import State
 
 # The JSON travels as an array of bytes, since the header's own size is limited.
 JSON_NAME = "unfading.json"
-FORMAT = 3  # state/migrations/ reads the earlier ones
+FORMAT = 4  # state/migrations/ reads the earlier ones
 
 
-def write_state(path: Path, state: State, like: Path | None = None, **about: Any) -> None:
+def write_state(path: Path, state: State, is_private: bool = False, **about: Any) -> None:
     content = {"format": FORMAT, "about": about, "values": state.values}
     text = json.dumps(content | {"checksum": state.fingerprint()}, allow_nan=False)
-    with replacing(path, like) as temporary:
+    with replacing(path, is_private=is_private) as temporary:
         # save_file would ignore the umask, and leave files of its own after a kill.
         temporary.write_bytes(
             save(state.arrays | {JSON_NAME: np.frombuffer(text.encode(), np.uint8)})

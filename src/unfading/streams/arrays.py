@@ -16,12 +16,12 @@ from unfading.state.hashing import fingerprint
 from unfading.streams.assembly import (
     RefinementSettings,
     class_warnings,
+    in_task_order,
     label_tasks,
     refinement_tasks,
     rows_by_class,
     rows_by_group,
     split_tasks,
-    unsorted_tasks,
 )
 from unfading.streams.image_inputs import ImageSettings
 from unfading.streams.leaks import with_leak_warning
@@ -43,7 +43,10 @@ def from_arrays(
     seed: int = 0,
     **settings: Any,
 ) -> Stream:
-    """Rows `x` with targets `y`, in the tasks that `task` names, in order of first appearance.
+    """Rows `x` with targets `y`, in the tasks that `task` names.
+
+    Numbered tasks run in the order of their numbers, and others in order of first appearance.
+    `task_order` lists them in another order.
 
     `y` holds numbers, class names or sets of labels. Images are uint8, of shape
     (rows, height, width, 3); with a `backbone`, grey ones may be (rows, height, width).
@@ -63,7 +66,8 @@ def from_arrays(
     train, held = np.arange(_rows(y)), np.arange(_rows(y), len(inputs))
     hierarchy = None if chosen.hierarchy is None else read_hierarchy(chosen.hierarchy)
     warnings: list[str] = []
-    targets, given = _targets([part[1] for part in parts], chosen, warnings)
+    known = list(hierarchy.parents) if hierarchy else []
+    targets, given = _targets([part[1] for part in parts], chosen, known, warnings)
     warnings += class_warnings(hierarchy, sorted({name for row in given for name in row}))
     origin = fingerprint(inputs[:: len(inputs) // 1000 + 1], targets, given)
     warnings += chosen.unused(has_tasks=task is not None, has_test=test is not None)
@@ -71,14 +75,13 @@ def from_arrays(
     labels = None
     if task is not None:
         owners = [str(each) for part in parts for each in np.asarray(part[2]).ravel()]
-        names = {owner: i for i, owner in enumerate(dict.fromkeys(owners))}
+        ordered = in_task_order(list(dict.fromkeys(owners)), chosen.task_order)
+        names = {owner: i for i, owner in enumerate(ordered)}
         check_limit("tasks", len(names), name)
-        warnings += unsorted_tasks(list(names))
         number = np.array([names[owner] for owner in owners])
         train_rows, test_rows = (rows_by_group(number, len(names), rows) for rows in (train, held))
-        tasks = tuple(
-            split_tasks(list(names), train_rows, test_rows if test else None, chosen, seed)
-        )
+        given_test, groupings = test_rows if test else None, [targets] if given else []
+        tasks = tuple(split_tasks(ordered, train_rows, given_test, chosen, seed, None, groupings))
         if given:
             (targets, tasks, labels), more = label_tasks(tasks, targets, given, hierarchy)
             warnings += more
@@ -159,7 +162,7 @@ def _images(x: Array) -> Array:
 
 
 def _targets(
-    parts: list[Any], chosen: ArraySettings, warnings: list[str]
+    parts: list[Any], chosen: ArraySettings, known: list[str], warnings: list[str]
 ) -> tuple[Array, list[tuple[str, ...]]]:
     """Values; or each row's position in the list of distinct label sets."""
     parts = [part.toarray() if hasattr(part, "toarray") else part for part in parts]
@@ -191,7 +194,7 @@ def _targets(
         if any(cell is None or cell != cell for cell in _cells(row)):
             raise InputError(f"Row {i} of y is missing.")
     cells = (str(row) if isinstance(row, float | np.floating) else row for row in rows)
-    (sets,) = with_whole_numbers([label_sets(cells, "y")])
+    (sets,) = with_whole_numbers([label_sets(cells, "y")], known)
     pairs = zip(rows, sets, strict=True)
     if split := next((row for row, own in pairs if isinstance(row, str) and len(own) > 1), None):
         warnings.append(f"y is read as sets of labels, such as '{split}'.")

@@ -21,9 +21,10 @@ from unfading.metrics.mistakes import parents_in
 from unfading.metrics.scores import indicators
 from unfading.settings.base import Settings
 from unfading.state.hashing import generator
+from unfading.streams.holdout import held_rows
 from unfading.streams.refinement import Splits, draw_order, refine
 from unfading.streams.scenarios import Scenario
-from unfading.streams.stream import Labels, Task, hold_out
+from unfading.streams.stream import Labels, Task
 
 Assembled = tuple[Array, tuple[Task, ...], Labels]
 
@@ -39,6 +40,7 @@ class RefinementSettings(SplitSettings):
     scenario: Scenario | None = None
     first_classes: PositiveInt | None = None
     classes_per_task: PositiveInt | None = None
+    task_order: tuple[str, ...] | None = None
 
     def that_needs_classes(self) -> str:
         """Only classes have a hierarchy or a scenario, or arrive a few at a time."""
@@ -55,6 +57,8 @@ class RefinementSettings(SplitSettings):
         keys = []
         if has_tasks:
             keys += ["first_classes", "classes_per_task"]
+        else:
+            keys += ["task_order"]
         if has_test:
             keys += ["holdout", "test_share"]
         if not getattr(self, "backbone", None):
@@ -81,14 +85,18 @@ def split_tasks(
     test: list[Array] | None,
     settings: SplitSettings,
     seed: int,
+    time: Array | None = None,
+    groupings: Sequence[Array] = (),
 ) -> list[Task]:
-    """Without test rows, some of each task's own are held out."""
+    """Without test rows, some of each task's own are held out, as `held_rows` chooses them."""
     if test is not None:
         return [Task(*parts) for parts in zip(names, train, test, strict=True)]
     tasks, seed = [], seed if settings.split_seed is None else settings.split_seed
     for number, (name, rows) in enumerate(zip(names, train, strict=True)):
         rng = generator(seed, "held-out rows", number)
-        held = hold_out(len(rows), settings.test_share, settings.holdout == "last", rng)
+        is_last, own_time = settings.holdout == "last", None if time is None else time[rows]
+        groups = [each[rows] for each in groupings]
+        held = held_rows(len(rows), settings.test_share, is_last, rng, own_time, groups)
         tasks.append(Task(name, rows[~held], rows[held]))
     return tasks
 
@@ -176,13 +184,18 @@ def pruned(hierarchy: Hierarchy, classes: Sequence[str]) -> Hierarchy:
     return Hierarchy({name: hierarchy.parents[name] for name in sorted(used)})
 
 
-def unsorted_tasks(names: Sequence[str]) -> list[str]:
-    """Numbered tasks look as if they ran by their numbers."""
-    if all(re.fullmatch(NUMBER, name) for name in names) and list(names) != sorted(
-        names, key=float
-    ):
-        return [f"The tasks run in order of first appearance: {some_of(names, 12)}."]
-    return []
+def in_task_order(names: Sequence[str], given: Sequence[str] | None) -> list[str]:
+    """The order that the user gives, or else that of the tasks' numbers, or else as they came."""
+    if given is not None:
+        for name in given:
+            if name not in names:
+                raise unknown_name("task", name, names, " in task_order")
+        if sorted(given) != sorted(names):
+            raise InputError(f"task_order must list each task once: {some_of(names, 12)}.")
+        return list(given)
+    if all(re.fullmatch(NUMBER, name) for name in names):
+        return sorted(names, key=float)
+    return list(names)
 
 
 def class_warnings(hierarchy: Hierarchy | None, classes: Sequence[str]) -> list[str]:

@@ -12,11 +12,11 @@ from unfading.data.inputs import TableRows
 from unfading.data.label_sets import label_sets
 from unfading.data.limits import check_limit
 from unfading.errors import InputError, some_of
-from unfading.features.leak_checks import suspect_inputs
+from unfading.features.leak_checks import leak_warnings, unfit_inputs
 from unfading.features.table_reader import TableReader
 from unfading.readers.hierarchies import read_hierarchy
 from unfading.readers.tables.columns import Table
-from unfading.readers.tables.periods import column_and_period, group_names
+from unfading.readers.tables.periods import column_and_period, group_names, row_dates, time_column
 from unfading.readers.tables.sources import read_sources
 from unfading.readers.tables.supervised import ColumnSettings, Examples
 from unfading.settings.base import checked_seed
@@ -24,13 +24,14 @@ from unfading.state.hashing import fingerprint
 from unfading.streams.assembly import (
     RefinementSettings,
     class_warnings,
+    in_task_order,
     label_tasks,
     refinement_tasks,
     rows_by_class,
     rows_by_group,
     split_tasks,
-    unsorted_tasks,
 )
+from unfading.streams.holdout import groupings_of
 from unfading.streams.leaks import with_leak_warning
 from unfading.streams.scenarios import in_scenario
 from unfading.streams.stream import Labels, Stream, Task, kind_of
@@ -67,15 +68,20 @@ class ParsedTable:
         column, period = column_and_period(table, chosen.task) if chosen.task else (None, None)
         self.hierarchy = None if chosen.hierarchy is None else read_hierarchy(chosen.hierarchy)
         self.reader = TableReader(text_model=chosen.backbone, text_prefix=chosen.text_prefix)
-        self.examples = self.reader.examples(table, chosen, chosen.that_needs_classes(), column)
+        known = self.hierarchy.parents if self.hierarchy else ()
+        read = self.reader.examples(table, chosen, chosen.that_needs_classes(), column, known)
+        # A user's estimator that takes the table's own columns chooses among them itself.
+        self.own_examples, unfit = read, unfit_inputs(read, read.targets.known)
+        empty = [name for name, holds in read.types.items() if holds == "empty"]
+        self.examples = read.without([*unfit, *empty])
+        self.warnings += unfit.values()
         said = len(table.warnings)
         targets, types = self.examples.targets, self.examples.types
         self.has_test, self.tasks = bool(test_sheets), None
         is_test = targets.known >= table.starts[len(train_sheets)]
         self.rows = targets.known[~is_test], targets.known[is_test]
         if column or len(train_sheets) > 1:
-            self.tasks = _task_numbers(table, len(train_sheets), targets.known, chosen.task)
-            self.warnings += unsorted_tasks(self.tasks[0])
+            self.tasks = _task_numbers(table, len(train_sheets), targets.known, chosen)
         elif not (targets.classes and (self.hierarchy or chosen.classes_per_task)):
             raise InputError(
                 "Say what the tasks are: --task COLUMN (for dates, --task COLUMN:month), "
@@ -83,6 +89,12 @@ class ParsedTable:
             )
         self.warnings += self.examples.warnings + table.warnings[said:] + _ignored_columns(table)
         self.warnings += chosen.unused(bool(self.tasks), self.has_test)
+        self.time = self.tasks[2] if self.tasks else None
+        if self.time is not None and "holdout" not in chosen.model_fields_set:
+            self.settings = chosen.model_copy(update={"holdout": "last"})
+        elif self.time is None and chosen.holdout == "last":
+            dates = row_dates(table)
+            self.time = dates.get(time_column(dates) or "")
         self.sets = label_sets(targets.classes or [], "the target")
         if several := [
             text for text, own in zip(targets.classes or [], self.sets, strict=True) if len(own) > 1
@@ -120,7 +132,7 @@ class ParsedTable:
         for task in tasks[1:]:
             reader.extend(examples, task.train, may_grow=True)
         training = np.concatenate([task.train for task in tasks])
-        warnings += suspect_inputs(examples, np.unique(training) if labels else training)
+        warnings += leak_warnings(examples, np.unique(training) if labels else training)
         x = reader.transform(examples.cells, self.embedded, len(y))
         unencoded = tuple(examples.prose) if self.embedded is None else ()
         stream = Stream(
@@ -146,28 +158,29 @@ class ParsedTable:
 
     def _own_rows(self) -> TableRows:
         reader = replace(self.reader)
-        reader.fit(self.examples, self.rows[0], encodes=False)
-        return reader.own_rows(self.examples.cells, self.examples.prose)
+        reader.fit(self.own_examples, self.rows[0], encodes=False)
+        return reader.own_rows(self.own_examples.cells, self.own_examples.prose)
 
     def _split(
         self, seed: int, warnings: list[str]
     ) -> tuple[Array, tuple[Task, ...], Labels | None]:
         settings, (train, test) = self.settings, self.rows
         y, classes = self.examples.targets.y, self.sets
+        if self.time is not None and settings.holdout == "last":
+            train = train[np.argsort(self.time[train], kind="stable")]
         if self.tasks is None:
             names = list(dict.fromkeys(name for labels in classes for name in labels))
             number = np.array([names.index(labels[0]) if labels else -1 for labels in classes])[y]
             own, held = (
-                rows_by_class(names, number, rows[number[rows] >= 0]) for rows in self.rows
+                rows_by_class(names, number, rows[number[rows] >= 0]) for rows in (train, test)
             )
             return refinement_tasks(
                 own, held if self.has_test else None, self.hierarchy, settings, seed, len(y)
             )
-        names, number, time = self.tasks
-        if time is not None and settings.holdout == "last":
-            train = train[np.argsort(time[train], kind="stable")]
+        names, number, _ = self.tasks
         train_rows, test_rows = (rows_by_group(number, len(names), rows) for rows in (train, test))
-        tasks = split_tasks(names, train_rows, test_rows if self.has_test else None, settings, seed)
+        given_test, groupings = test_rows if self.has_test else None, groupings_of(self.examples)
+        tasks = split_tasks(names, train_rows, given_test, settings, seed, self.time, groupings)
         if not classes:
             return np.nan_to_num(y), tuple(tasks), None
         assembled, more = label_tasks(tasks, y, classes, self.hierarchy)
@@ -176,9 +189,10 @@ class ParsedTable:
 
 
 def _task_numbers(
-    table: Table, train_sheets: int, rows: Array, task: str | None
+    table: Table, train_sheets: int, rows: Array, settings: TableSettings
 ) -> tuple[list[str], Array, Array | None]:
     """The names of the tasks, each row's task, and each row's time if tasks go by date."""
+    task = settings.task
     if task is None:
         if len(table.sheets) not in (train_sheets, 2 * train_sheets):
             raise InputError("Give one test file for each training file, or a --task column.")
@@ -186,7 +200,10 @@ def _task_numbers(
         if len(set(stems)) < len(stems):
             stems = [sheet.name for sheet in table.sheets[:train_sheets]]
         sheet_of = np.repeat(np.arange(len(table.sheets)), np.diff(table.starts))
-        return stems, sheet_of % train_sheets, None
+        if settings.task_order is None:
+            return stems, sheet_of % train_sheets, None
+        names = in_task_order(stems, settings.task_order)
+        return names, np.array([names.index(stem) for stem in stems])[sheet_of % train_sheets], None
 
     cells, time = group_names(table, task)
     ordered = rows if time is None else rows[np.argsort(time[rows], kind="stable")]
@@ -195,6 +212,7 @@ def _task_numbers(
         where = table.where(int(rows[blank[0]]), column_and_period(table, task)[0])
         raise InputError(f"{where} is empty, so the row has no task.")
     check_limit("tasks", len(names), f"--task {task}", "For dates, add a period, such as :month.")
+    names = in_task_order(names, settings.task_order)
     number = cells.cast(pl.Enum(names), strict=False).to_physical().fill_null(0).to_numpy()
     return names, number, time
 

@@ -1,62 +1,76 @@
-"""A model's answers on the rows held out of each batch, and on a new batch as it arrives."""
+"""A model's answers on the rows that were held out of its batches."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from unfading.contract import Array
 from unfading.data.inputs import Inputs
-from unfading.evaluation.learner_calls import RULED_OUT, probabilities_of, scores_from
+from unfading.evaluation.learner_calls import RULED_OUT, probabilities_of, scores_from, scores_of
 from unfading.metrics.bootstrap import score_with_interval
 from unfading.metrics.metric import Answers, Metric
 from unfading.metrics.scores import indicators
 from unfading.state.hashing import generator
-from unfading.updating.batches import MOST_HELD_ROWS, NewRows
+from unfading.updating.batches import LearnedBatch
 from unfading.updating.model_file import SavedModel
 
-StoredBatch = dict[str, Any]
+# So that an update takes no longer after many batches, they share this many scored rows.
+MOST_SCORED_ROWS, FEWEST_SCORED_ROWS = 8000, 100
 
 
 def answers_on(
-    saved: SavedModel, x: Inputs, y: Any, classes: int, metrics: Mapping[str, Metric]
+    saved: SavedModel,
+    x: Inputs,
+    y: Array,
+    classes: Sequence[str],
+    metrics: Mapping[str, Metric],
+    with_scores: bool = False,
 ) -> Answers | None:
-    """A finer label that arrives later is no mistake, so only the first `classes` count."""
+    """A finer label that arrives later is no mistake, so only the given `classes` count."""
     if not len(y):
         return None
     predicted = saved.predict(x)
     if not saved.classes:
-        return Answers(np.array(y), predicted)
-    known = {name: i for i, name in enumerate(saved.classes[:classes])}
+        return Answers(y, predicted)
+    known = {name: i for i, name in enumerate(classes)}
     names, of_row = np.unique(y, return_inverse=True)
     lines = ([above for above in saved.line(name) if above in known] for name in names.tolist())
-    learner, needs = saved.learner, {metric.needs for metric in metrics.values()}
-    more = {}
-    for need, ask in (
-        ("scores", learner.predict_scores),
-        ("probabilities", probabilities_of(learner)),
+    output_of = {name: i for i, name in enumerate(saved.classes)}
+    outputs = [output_of.get(name, -1) for name in classes]
+
+    def by_class(values: Array, otherwise: Any) -> Array:
+        return np.pad(values, ((0, 0), (0, 1)), constant_values=otherwise)[:, outputs]
+
+    learner, needs, more = saved.learner, {metric.needs for metric in metrics.values()}, {}
+    for need, ask, otherwise in (
+        ("scores", scores_of(learner), RULED_OUT),
+        ("probabilities", probabilities_of(learner), 0),
     ):
-        if need in needs and ask:
-            name = f"{learner.name}'s {need}"
-            more[need] = scores_from(ask, saved.fitting(x), len(saved.classes), name)[:, :classes]
-    return Answers(indicators(lines, known)[of_row], predicted[:, :classes], tuple(known), **more)
+        if ask and (need in needs or (with_scores and need == "scores")):
+            found = scores_from(
+                ask, saved.fitting(x), len(saved.classes), f"{learner.name}'s {need}"
+            )
+            more[need] = by_class(found, otherwise)
+    return Answers(
+        indicators(lines, known)[of_row], by_class(predicted, False), tuple(known), **more
+    )
 
 
-def held_out_answers(saved: SavedModel, metrics: Mapping[str, Metric]) -> list[Answers | None]:
-    return [answers_on(saved, b["x"], b["y"], b["classes"], metrics) for b in saved.batches]
+def sample(rows: int, most: int) -> Array:
+    """Row numbers in order. A smaller sample lies within a larger one."""
+    return np.sort(generator(0, "scored rows").permutation(rows)[:most])
 
 
-def arrival_answers(
-    saved: SavedModel, batch: NewRows, metrics: Mapping[str, Metric], most: int = MOST_HELD_ROWS
+def scored_rows(batch: LearnedBatch, batches: int) -> Array:
+    """Among its held-out rows, in a model of so many batches."""
+    return sample(len(batch.y), max(MOST_SCORED_ROWS // batches, FEWEST_SCORED_ROWS))
+
+
+def held_out_answers(
+    saved: SavedModel, batch: LearnedBatch, rows: Array, metrics: Mapping[str, Metric]
 ) -> Answers | None:
-    """Before the model learns the batch, on a sample of the rows whose class it knows."""
-    if not saved.batches:
-        return None
-    rows = np.arange(len(batch.y))
-    if saved.classes:
-        rows = rows[np.isin(batch.y, saved.classes)]
-    rows = generator(0, "arrival").permutation(rows)[:most]
-    return answers_on(saved, batch.x[rows], batch.y[rows], len(saved.classes), metrics)
+    return answers_on(saved, batch.x[rows], batch.y[rows], saved.classes[: batch.classes], metrics)
 
 
 def score_of(
@@ -86,14 +100,3 @@ def joined(parts: list[Answers]) -> Answers:
         stacked("scores", RULED_OUT),
         stacked("probabilities", 0),
     )
-
-
-def constant_answers(answers: Answers) -> Answers:
-    """Those of a model that knows only these rows' mean, or their commonest labels."""
-    truth = answers.truth
-    mean = np.broadcast_to(truth.mean(axis=0), truth.shape)
-    if truth.dtype != bool:
-        return Answers(truth, mean)
-    sets, counts = np.unique(truth, axis=0, return_counts=True)
-    commonest = np.broadcast_to(sets[counts.argmax()], truth.shape)
-    return Answers(truth, commonest, answers.classes, mean, mean)

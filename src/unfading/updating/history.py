@@ -1,84 +1,77 @@
 """What a model has learned, and going back. Neither needs its learner, so no code is run."""
 
-import shutil
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from warnings import warn
 
-from filelock import FileLock, Timeout
-
 from unfading.data.text import count
 from unfading.errors import DamagedFile, InputError
-from unfading.metrics.kinds import KINDS
-from unfading.runtime.files import replacing, user_path, writable_folder
-from unfading.updating.model_file import (
+from unfading.runtime.files import user_path
+from unfading.updating.generations import (
     EARLIER,
     MODEL_FILE,
-    earlier_copies,
+    earlier_generations,
+    has_model,
+    locked,
     model_file,
-    read_content,
+    step_back,
 )
-
-REFUSED_FILE = "refused.safetensors"
+from unfading.updating.model_file import read_content
+from unfading.updating.record import Record
 
 
 def history(model: str | Path) -> dict[str, Any]:
     """The `batches` in order, with their scores, and how many steps `undo` can go back."""
     folder = user_path(model)
     content = read_content(model_file(folder))
-    learned, keys = len(content["batches"]), ("name", "learned_at", "learned_rows", "on_arrival")
+    keys = ("name", "learned_at", "learned_rows", "on_arrival", "when_learned", "now", "best")
     batches = [
-        {key: batch.get(key) for key in (*keys, "when_learned", "now", "best")}
-        | {"held_out_rows": len(batch["y"])}
+        {key: batch[key] for key in keys} | {"held_out_rows": len(batch["y"])}
         for batch in content["batches"]
     ]
-    steps = next(n for n in range(learned) if not _earlier(folder, learned - n - 1).is_file())
-    if not steps and _replaced(folder, learned).is_file():
-        steps = 1
-    kind = content["spec"]["kind"]
+    record = Record.from_json(content["record"])
+    kind, settings = record.kind(content["spec"]["kind"]), record.remembered()
     return {
         "method": content["method"],
         "method_settings": content["settings"],
-        "kind": kind,
-        "metric": next(iter(content.get("metrics", {})), KINDS[kind].metric),
+        "kind": kind.name,
+        "metric": next(iter(record.metrics), kind.metric),
+        "max_drop": settings.max_drop,
+        "refuse_unusual": settings.refuse_unusual,
         "batches": batches,
-        "undo_steps": steps,
+        "undo_steps": len(earlier_generations(folder)),
     }
 
 
 def undo(model: str | Path, steps: int = 1) -> list[str]:
-    """Put the model back as it was before its last batches. Returns their names.
+    """Put the model back as it was before its last commands. Returns the batches taken back.
 
     If the model's file is damaged or lost, the newest whole copy is put back.
     """
     folder = user_path(model)
-    path = folder / MODEL_FILE if earlier_copies(folder) else model_file(folder)
+    if not has_model(folder):
+        model_file(folder)
     if not isinstance(steps, int) or steps < 1:
         raise InputError(f"The steps to undo are a whole number from 1, not {steps!r}.")
     with locked(folder):
-        if not _is_whole(path) and earlier_copies(folder):
+        copies = earlier_generations(folder)
+        if copies and not _is_whole(folder / MODEL_FILE):
             return _recover(folder, steps)
-        batches = read_content(path)["batches"]
-        if steps == 1 and _replaced(folder, len(batches)).is_file():
-            _put_back(_replaced(folder, len(batches)), folder, range(0))
-            return ["it was built again"]
-        left = len(batches) - steps
-        if left < 1 or not _earlier(folder, left).is_file():
+        now = _batches_in(folder / MODEL_FILE)
+        if steps > len(copies):
             raise InputError(
-                f"{folder} can go back {count(history(folder)['undo_steps'], 'step')}, not "
-                f"{steps}. `learn --undo-steps N` keeps more from now on. The first batch is "
-                "never undone."
+                f"{folder} can go back {count(len(copies), 'step')}, not {steps}. `learn "
+                "--undo-steps N` keeps more from now on. The first command is never undone."
             )
-        before = read_content(_earlier(folder, left))["batches"]
-        if [b["fingerprint"] for b in before] != [b["fingerprint"] for b in batches[:left]]:
-            raise InputError(
-                f"{_earlier(folder, left)} is another model's. The model is unchanged."
-            )
-        _put_back(_earlier(folder, left), folder, range(left))
-    return [batch["name"] for batch in batches[left:]]
+        then = _batches_in(copies[-steps])
+        step_back(folder, copies[-steps])
+    if now[: len(then)] != then:
+        return ["it was built again"]
+    return [name for name, _ in now[len(then) :]] or ["it was last changed"]
+
+
+def _batches_in(path: Path) -> list[tuple[str, str]]:
+    return [(batch["name"], batch["learned_at"]) for batch in read_content(path)["batches"]]
 
 
 def _is_whole(path: Path) -> bool:
@@ -89,70 +82,15 @@ def _is_whole(path: Path) -> bool:
 
 
 def _recover(folder: Path, steps: int) -> list[str]:
-    whole = [(learned, path) for learned, path in earlier_copies(folder).items() if _is_whole(path)]
+    whole = [path for path in earlier_generations(folder) if _is_whole(path)]
     if len(whole) < steps:
         raise InputError(
             f"The model in {folder} is damaged or lost, and {EARLIER}/ has {len(whole)} whole "
             f"copies, not {steps}."
         )
-    batches, copy = whole[-steps]
     if (folder / MODEL_FILE).exists():
         (folder / MODEL_FILE).replace(folder / f"{MODEL_FILE}.damaged")
         warn(f"The damaged file is kept as {folder / MODEL_FILE}.damaged.", stacklevel=3)
-    _put_back(copy, folder, range(batches))
-    return [f"batch {batches + 1}"]
-
-
-def _put_back(copy: Path, folder: Path, kept: range) -> None:
-    current = (folder / MODEL_FILE).resolve()
-    if current.exists():
-        shutil.copymode(current, copy)
-    copy.replace(current)  # one rename, so a kill leaves either model whole
-    keep_only(folder, kept)
-
-
-def keep_for_undo(folder: Path, batches: int, is_replaced: bool = False) -> None:
-    """Before an update. A kill after this leaves a spare copy, which the next update replaces.
-
-    A model that `is_replaced` is kept under the number of batches of the one that replaces it.
-    """
-    writable_folder(folder / EARLIER)
-    copy = _replaced(folder, batches) if is_replaced else _earlier(folder, batches)
-    with replacing(copy, like=folder / MODEL_FILE) as temporary:
-        shutil.copyfile(folder / MODEL_FILE, temporary)
-
-
-def keep_only(folder: Path, batches: range, rebuilt: range | None = None) -> None:
-    """Of the copies after so many `batches`, and of those from before the model was `rebuilt`."""
-    rebuilt = range(batches.start, batches.stop + 1) if rebuilt is None else rebuilt
-    for learned, path in earlier_copies(folder).items():
-        if learned not in batches:
-            path.unlink()
-    for path in (folder / EARLIER).glob("before-fresh-*.safetensors"):
-        if not any(path == _replaced(folder, learned) for learned in rebuilt):
-            path.unlink()
-    (folder / REFUSED_FILE).unlink(missing_ok=True)
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """A second change waits, and then starts from the first one's model."""
-    lock = FileLock(writable_folder(folder) / ".lock")
-    try:
-        held = lock.acquire(blocking=False)
-    except Timeout:
-        print(f"Waiting for another update of {folder} to end.", file=sys.stderr, flush=True)
-        held = lock.acquire()
-    with held:
-        for place in (folder, folder / EARLIER):
-            for leftover in place.glob(".*.tmp.safetensors"):  # of an update that was killed
-                leftover.unlink()
-        yield
-
-
-def _earlier(folder: Path, batches: int) -> Path:
-    return folder / EARLIER / f"{batches}.safetensors"
-
-
-def _replaced(folder: Path, batches: int) -> Path:
-    return folder / EARLIER / f"before-fresh-{batches}.safetensors"
+    learned = len(_batches_in(whole[-steps]))
+    step_back(folder, whole[-steps])
+    return [f"batch {learned + 1}"]

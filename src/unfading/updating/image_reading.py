@@ -1,5 +1,6 @@
 """How a model reads images: through its backbone, or as they are for a network to train."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -12,7 +13,7 @@ from unfading.contract import Learner
 from unfading.data.inputs import ImageFiles, Inputs, StoredImages
 from unfading.errors import InputError, some_of
 from unfading.features.pretrained import NEWEST_POOLING
-from unfading.features.registry import is_patches, load_backbone
+from unfading.features.registry import load_backbone, with_absolute_folder
 from unfading.readers.images.folders import images_in, left_out, read_image_folders, too_dark
 from unfading.readers.tables.grid import Dialect
 from unfading.readers.tables.supervised import ColumnSettings
@@ -21,6 +22,7 @@ from unfading.state.hashing import generator
 from unfading.streams.image_inputs import ImageSettings
 from unfading.updating.backbone_check import KnownBackbone, checked_probe
 from unfading.updating.batches import MOST_HELD_ROWS, BatchSettings, NewRows, refuse_settings
+from unfading.updating.row_keys import RowKeys
 
 
 @dataclass
@@ -36,7 +38,7 @@ class ImageReading:
     weights: str = ""  # their hash
     probe: list[list[float]] | None = None
     pooling: int = NEWEST_POOLING
-    last_learned: float = 0.0  # set as the model is loaded
+    last_learned: float = 0.0  # when a model that has no probe was written
 
     def to_json(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -45,10 +47,24 @@ class ImageReading:
     def from_json(cls, stored: dict[str, Any]) -> Self:
         return cls(**stored)
 
-    def remembered_settings(self) -> dict[str, Any]:
-        return {"backbone": self.backbone, "image_size": self.image_size} if self.backbone else {}
+    def afresh(self) -> Self:
+        return type(self)(self.backbone, self.image_size)
 
-    def to_learn(self, data: Any, settings: BatchSettings, learner: Learner, seed: int) -> NewRows:
+    def reads_like(self, other: object) -> bool:
+        return isinstance(other, ImageReading)
+
+    def translated(self, x: Inputs, other: object) -> Inputs | None:
+        """Rows that `other` has read, as this one reads them. None if that cannot be known."""
+        if not isinstance(other, ImageReading):
+            return None
+        own, theirs = (
+            (each.weights, each.image_size, each.pooling, each.backbone) for each in (self, other)
+        )
+        return x if own == theirs else None
+
+    def to_learn(
+        self, data: Any, settings: BatchSettings, learner: Learner, seed: int, known: Sequence[str]
+    ) -> NewRows:
         refuse_settings(settings, ColumnSettings, "images", "kind")
         if settings.kind == "regression" or learner.takes_columns():
             raise InputError("Folders of images have classes, and neither numbers nor columns.")
@@ -60,11 +76,11 @@ class ImageReading:
         if self.weights and settings.image_size not in (None, self.image_size):
             raise InputError("image_size cannot change once a model exists. Start another model.")
         if name := settings.backbone:  # a local model's folder may have moved
-            is_local = Path(name).is_dir() and not is_patches(name)
-            self.backbone = str(Path(name).resolve()) if is_local else name
+            self.backbone = with_absolute_folder(name)
             self.last_learned = np.inf
         if learner.takes_raw_inputs():
             refuse_settings(settings, ImageSettings, "network=hf:NAME")
+            self.backbone, self.image_size = "", None
         elif not self.backbone:
             raise InputError(
                 "A model of images needs --backbone: patches, or a pretrained model. To fine-tune "
@@ -73,21 +89,24 @@ class ImageReading:
         self.image_size = settings.image_size or self.image_size
         classes = [*found.train.items(), *found.test.items()]
         warnings = list(found.warnings)
-        x = self._inputs([file for _, files in classes for file in files], settings, warnings)
+        paths = [file for _, files in classes for file in files]
+        x, keys = self._inputs(paths, settings, warnings), RowKeys.of_files(paths)
         y = np.repeat([name for name, _ in classes], [len(files) for _, files in classes])
         if not found.test:
             held = [settings.held_out(len(files), seed) for _, files in classes]
-            return NewRows(x, y, np.concatenate(held), warnings)
+            return NewRows(x, y, keys, warnings, given_held=np.concatenate(held))
 
         # As in `run`, the test folder is for scoring, and is never learned.
         if unseen := [name for name in found.test if name not in found.train]:
             raise InputError(f"The test data has classes without training rows: {some_of(unseen)}.")
         train = sum(len(files) for files in found.train.values())
         test = train + generator(seed, "held-out rows").permutation(len(y) - train)
-        rows = np.append(np.arange(train), test[: MOST_HELD_ROWS if settings.test_share else 0])
-        return NewRows(x[rows], y[rows], rows >= train, warnings)
+        rows = np.append(np.arange(train), test[: MOST_HELD_ROWS if settings.held_share else 0])
+        return NewRows(x[rows], y[rows], keys[rows], warnings, given_held=rows >= train)
 
-    def to_predict(self, data: Any, dialect: Dialect) -> tuple[Inputs, pl.DataFrame]:
+    def to_predict(
+        self, data: Any, dialect: Dialect, is_one_record: bool = False
+    ) -> tuple[Inputs, pl.DataFrame]:
         """Inputs, and the files that they came from."""
         refuse_settings(dialect, Dialect, "images")
         path = user_path(data) if isinstance(data, str | Path) else Path("?")

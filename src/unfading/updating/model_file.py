@@ -1,65 +1,60 @@
 """A model that is kept up to date. All of it is one file, so one rename replaces it whole."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from unfading.contract import (
-    Array,
-    Learner,
-)
-from unfading.data.hierarchy import Hierarchy, lines_of
+from unfading.contract import Array, Learner
+from unfading.data.hierarchy import Hierarchy
 from unfading.data.inputs import Inputs
 from unfading.errors import DamagedFile, InputError
 from unfading.evaluation.course import Course
-from unfading.evaluation.learner_calls import scores_of
+from unfading.learners.registry import is_shipped
+from unfading.metrics.kinds import Kind
 from unfading.state.migrations.models import upgrade_model
-from unfading.state.stateful import pack, unpack
+from unfading.state.stateful import State, pack, unpack
 from unfading.store.learners import learner_content, restored_learner
-from unfading.store.state_file import read_state, write_state
-from unfading.updating.image_reading import ImageReading
-from unfading.updating.table_reading import TableReading
-
-MODEL_FILE = "model.safetensors"
-EARLIER = "earlier"  # its file N is the model as it was after N batches
-Reading = TableReading | ImageReading
-
-
-UNDO_STEPS = 3
+from unfading.store.state_file import read_state
+from unfading.updating.batches import LearnedBatch
+from unfading.updating.families import descended, with_ancestors
+from unfading.updating.generations import MODEL_FILE, earlier_generations, model_file
+from unfading.updating.record import Reading, Record
 
 
 @dataclass
 class SavedModel:
-    """Each of `batches` has its name, size, fingerprint, held-out rows and scores."""
-
     learner: Learner
-    reading: Reading
+    record: Record
     classes: list[str] = field(default_factory=list)
-    parents: dict[str, str | None] | None = None
-    batches: list[dict[str, Any]] = field(default_factory=list)
-    split: dict[str, Any] = field(default_factory=dict)  # how rows were last told to be held out
-    follows_parents: bool = True  # in its predictions, where it has a hierarchy
-    renamed: list[tuple[str, str]] = field(default_factory=list)
-    former_names: dict[str, str] = field(default_factory=dict)  # of classes, oldest first
-    undo_steps: int = UNDO_STEPS
-    metrics: dict[str, str] = field(default_factory=dict)  # by name, as they were given
+    batches: list[LearnedBatch] = field(default_factory=list)
+    class_rows: list[float] = field(default_factory=list)  # how many each class has had
     least_targets: list[float] | None = None  # of all numbers so far, where that is known
     added_inputs: int = 0  # that the learner has gained since its first batch
 
     @property
-    def course(self) -> Course:
-        hierarchy = Hierarchy(self.parents) if self.parents and self.follows_parents else None
-        return Course(self.learner, self.classes, len(self.batches), hierarchy)
+    def reading(self) -> Reading:
+        return self.record.reading
 
     @property
-    def has_hierarchy(self) -> bool:
-        return bool(self.parents) and self.follows_parents
+    def kind(self) -> Kind:
+        return self.record.kind(self.learner.spec.kind)
+
+    @property
+    def hierarchy(self) -> Hierarchy | None:
+        """The one that its predictions follow."""
+        record = self.record
+        return Hierarchy(record.parents) if record.parents and record.follows_parents else None
+
+    @property
+    def course(self) -> Course:
+        hierarchy = None if self.learner.spec.single_label else self.hierarchy
+        return Course(self.learner, self.classes, len(self.batches), hierarchy)
 
     def line(self, name: str) -> list[str]:
         """A class, and then its ancestors."""
-        return Hierarchy(self.parents).line(name) if self.parents else [name]
+        return Hierarchy(self.record.parents).line(name) if self.record.parents else [name]
 
     def fitting(self, x: Inputs) -> Inputs:
         """A copy with the learner's inputs. Those that were added later are 0 on earlier rows."""
@@ -71,80 +66,59 @@ class SavedModel:
         return np.pad(x, ((0, 0), (0, width - x.shape[1])))
 
     def predict(self, x: Inputs) -> Array:
-        predicted = self.course.predict(self.fitting(x))
-        return self._along_the_hierarchy(x, predicted) if self.has_hierarchy else predicted
+        return self.finished(self.course.predict(self.fitting(x)), x)
+
+    def finished(self, predicted: Array, x: Inputs) -> Array:
+        """The learner's own predictions, with what only the model knows."""
+        if hierarchy := self.hierarchy:
+            parents, x = hierarchy.parent_numbers(self.classes), self.fitting(x)
+            if self.learner.spec.single_label:
+                return descended(self.learner, x, predicted, parents, np.array(self.class_rows))
+            return with_ancestors(self.learner, x, predicted, parents)
+        if self.least_targets is not None and is_shipped(self.learner.name):
+            return np.where(np.array(self.least_targets) >= 0, predicted.clip(min=0), predicted)
+        return predicted
 
     def spelled(self, predicted: Array) -> Array:
         """Labels joined by `|`. Ancestors that were never taught are named too."""
-        if self.learner.spec.single_label and (predicted.sum(axis=1) == 1).all():
+        if self.kind.name == "class" and (predicted.sum(axis=1) == 1).all():
             return np.asarray(np.array(self.classes)[predicted.argmax(axis=1)])
         sets, of_row = np.unique(predicted, axis=0, return_inverse=True)
         names = [[self.classes[i] for i in np.flatnonzero(each)] for each in sets]
-        if self.has_hierarchy:
+        if self.hierarchy:
             names = [max(map(self.line, each), key=len, default=[])[::-1] for each in names]
         return np.asarray(np.array(["|".join(each) for each in names])[of_row.ravel()])
 
-    def _along_the_hierarchy(self, x: Inputs, predicted: Array) -> Array:
-        """The finest class that the learner gives, with the ancestors that the user gave it."""
-        lines = lines_of(Hierarchy(self.parents or {}).parent_numbers(self.classes))
-        above = (lines & ~np.eye(len(lines), dtype=bool)).astype(np.float32)
-        finest = predicted & ~(predicted.astype(np.float32) @ above > 0)
-        # A learner that finds links puts later classes below earlier ones, rightly or not.
-        order = np.arange(len(lines), dtype=float)
-        if (finest.sum(axis=1) > 1).any() and "parents" not in self.learner.diagnostics():
-            order = scores(self.fitting(x)) if (scores := scores_of(self.learner)) else order
-        best = np.where(finest, order, -np.inf).argmax(axis=1)
-        return np.asarray(lines[best] & finest.any(axis=1, keepdims=True))
-
-    def save(self, folder: Path) -> None:
-        reading = self.reading.to_json()
-        del reading["last_learned"]
-        content = vars(self) | learner_content(self.learner) | {"reading": reading}
-        write_state(folder / MODEL_FILE, pack(content))
+    def state(self) -> State:
+        batches = [vars(batch) for batch in self.batches]
+        parts = {"record": self.record.to_json(), "batches": batches}
+        return pack(vars(self) | learner_content(self.learner) | parts)
 
     @classmethod
     def load(cls, folder: Path, method: Any = None) -> Self:
-        content = read_content(model_file(folder))
-        plain = {each.name for each in fields(cls)} - {"learner", "reading"}
-        reading = reading_of(content)
-        reading.last_learned = model_file(folder).stat().st_mtime
+        return cls.from_content(read_content(model_file(folder)), method)
+
+    @classmethod
+    def from_content(cls, content: dict[str, Any], method: Any) -> Self:
         return cls(
             restored_learner(content, method, content["spec"]["device"]),
-            reading,
-            **{key: content[key] for key in content.keys() & plain},
+            Record.from_json(content["record"]),
+            content["classes"],
+            [LearnedBatch(**batch) for batch in content["batches"]],
+            content["class_rows"],
+            content["least_targets"],
+            content["added_inputs"],
         )
-
-
-def reading_of(content: dict[str, Any]) -> Reading:
-    kind = ImageReading if "backbone" in content["reading"] else TableReading
-    return kind.from_json(content["reading"])
-
-
-def earlier_copies(folder: Path) -> dict[int, Path]:
-    """By the number of batches that each had learned, in order."""
-    copies = [path for path in (folder / EARLIER).glob("*.safetensors") if path.stem.isdecimal()]
-    return {int(path.stem): path for path in sorted(copies, key=lambda path: int(path.stem))}
-
-
-def model_file(folder: Path) -> Path:
-    if (folder / MODEL_FILE).is_file():
-        return folder / MODEL_FILE
-    if earlier_copies(folder):
-        raise InputError(
-            f"{folder} has lost its {MODEL_FILE}, but has copies in {EARLIER}/. `unfading undo` "
-            "puts the newest back. To start another model, choose another folder."
-        )
-    raise InputError(f"{folder} holds no model. `unfading learn` makes one.")
 
 
 def read_content(path: Path) -> dict[str, Any]:
     try:
         content: dict[str, Any] = unpack(read_state(path)[0])
     except DamagedFile as error:
-        if path.name == MODEL_FILE and earlier_copies(path.parent):
+        if path.name == MODEL_FILE and earlier_generations(path.parent):
             raise DamagedFile(f"{error} `unfading undo` puts the newest whole copy back.") from None
         raise
     if "batches" not in content:
         raise InputError(f"{path} is not a model of `unfading learn`.")
-    upgrade_model(content)
+    upgrade_model(content, path.stat().st_mtime)
     return content

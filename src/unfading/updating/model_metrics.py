@@ -20,18 +20,21 @@ from unfading.updating.model_file import SavedModel
 OWN_FUNCTION = "your own function"
 
 
-def metrics_of(saved: SavedModel, given: Metrics | None, batch: NewRows) -> dict[str, Metric]:
+def metrics_of(
+    saved: SavedModel, given: Metrics | None, batch: NewRows, has_new_limit: bool
+) -> dict[str, Metric]:
     """Those that are given, or else the remembered ones, or else the kind's default."""
-    kind = saved.course.kind
+    kind = saved.kind
     named = named_metrics(given)
     if named:
         _remember(
             saved,
             {name: each if isinstance(each, str) else OWN_FUNCTION for name, each in named.items()},
+            has_new_limit,
         )
     else:
-        _check_built_in(saved.metrics)
-    metrics = load_metrics(named if named else saved.metrics)
+        _check_built_in(saved.record.metrics)
+    metrics = load_metrics(named if named else saved.record.metrics)
     if not metrics:
         return {kind.metric: BUILT_IN[kind.metric]}
 
@@ -42,8 +45,8 @@ def metrics_of(saved: SavedModel, given: Metrics | None, batch: NewRows) -> dict
     if classes:
         truth = truth[:, None] == np.array(classes)
     for name, metric in metrics.items():
-        check_can_give(saved.learner, metric)
         metric = for_problem(metric, kind, classes)
+        check_can_give(saved.learner, metric)
         metrics[name] = with_direction(metric, Answers(truth, truth, tuple(classes)))
         check_direction(metrics[name])
     return metrics
@@ -58,8 +61,14 @@ def _check_built_in(remembered: dict[str, str]) -> None:
             )
 
 
-def _remember(saved: SavedModel, metrics: dict[str, str]) -> None:
-    if next(iter(metrics)) != next(iter(saved.metrics), saved.course.kind.metric):
-        for batch in saved.batches:  # these are in the units of another metric
-            batch |= dict.fromkeys(("on_arrival", "when_learned", "now", "best"))
-    saved.metrics = metrics
+def _remember(saved: SavedModel, metrics: dict[str, str], has_new_limit: bool) -> None:
+    first, before = next(iter(metrics)), next(iter(saved.record.metrics), saved.kind.metric)
+    limit = saved.record.remembered().max_drop
+    if first != before and limit is not None and not has_new_limit:
+        raise InputError(
+            f"The model's --max-drop {limit:g} is in the units of {before}. Give one for {first}, "
+            "or --max-drop inf for none."
+        )
+    for batch in saved.batches if first != before else ():  # they are in other units
+        batch.on_arrival = batch.when_learned = batch.now = batch.best = batch.reference = None
+    saved.record.metrics = metrics

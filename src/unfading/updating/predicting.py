@@ -12,11 +12,9 @@ import polars as pl
 from unfading.contract import Array
 from unfading.data.inputs import Inputs
 from unfading.data.text import count
-from unfading.errors import InputError, some_of
-from unfading.metrics.kinds import kind_flag
-from unfading.readers.tables.grid import Dialect, name_key
+from unfading.errors import InputError
+from unfading.readers.tables.grid import Dialect
 from unfading.readers.tables.sheets import is_record
-from unfading.readers.tables.supervised import ColumnSettings
 from unfading.runtime.files import user_path
 from unfading.runtime.isolation import isolated
 from unfading.updating.model_file import SavedModel
@@ -76,7 +74,7 @@ class LoadedModel:
         if is_usual and isinstance(reading, TableReading) and len(records) <= MOST_PLAIN_RECORDS:
             x = reading.transform_records(records) if records else np.zeros(0)
         if x is None:
-            return is_one, reading.to_predict(records, self._dialect)[0]
+            return is_one, reading.to_predict(records, self._dialect, is_one)[0]
         return is_one, x
 
 
@@ -88,8 +86,7 @@ def load_model(
     **settings: Any,
 ) -> LoadedModel:
     """Read a model of `learn` once. The arguments are those of `predict`."""
-    saved = _loaded(model, method, rename)
-    return LoadedModel(saved, _dialect(saved, settings, "load_model"))
+    return LoadedModel(_loaded(model, method, rename), Dialect.checked(settings, "load_model"))
 
 
 def predict(
@@ -106,8 +103,9 @@ def predict(
 
     `std` adds `prediction_std`, and `probabilities` a `probability_CLASS` for each class.
     """
-    saved, data = _loaded(model, method, rename), [dict(data)] if is_record(data) else data
-    x, rows = saved.reading.to_predict(data, _dialect(saved, settings, "predict"))
+    saved, is_one = _loaded(model, method, rename), is_record(data)
+    dialect = Dialect.checked(settings, "predict")
+    x, rows = saved.reading.to_predict([dict(data)] if is_one else data, dialect, is_one)
     learner, targets = saved.learner, saved.reading.target
     predict_std = getattr(learner, "predict_std", None) if std else None
     if std and not predict_std:
@@ -127,31 +125,8 @@ def predict(
 
 def _loaded(model: str | Path, method: Any, rename: Mapping[str, str] | None) -> SavedModel:
     saved = SavedModel.load(user_path(model), method)
-    carry_over(saved, rename or {})
+    carry_over(saved.record, saved.classes, saved.batches, rename or {})
     return saved
-
-
-def _dialect(saved: SavedModel, settings: dict[str, Any], owner: str) -> Dialect:
-    """`kind` and `target` may be given as they were to `learn`, but cannot change anything."""
-    fixed: dict[str, Any] = {
-        key: settings.pop(key) for key in ("kind", "target") if key in settings
-    }
-    given, kind = ColumnSettings.checked(fixed, owner), kind_flag(saved.learner.spec.kind)
-    if given.kind not in (None, kind):
-        raise InputError(
-            f"This model was made for {kind}, so it cannot predict with --kind {given.kind}."
-        )
-    known = {name_key(name) for name in saved.reading.target}
-    named = [
-        part
-        for name in given.target
-        for part in ([name] if name_key(name) in known else name.split(","))
-    ]
-    if any(name_key(name) not in known for name in named):
-        raise InputError(
-            f"This model predicts {some_of(saved.reading.target)}, not {some_of(named)}."
-        )
-    return Dialect.checked(settings, owner)
 
 
 def _free_name(title: str, taken: set[str]) -> str:
@@ -164,7 +139,9 @@ def _predictions(saved: SavedModel, x: Inputs) -> Array:
     learner = saved.learner
     if hasattr(learner, "predict_and_mark_far"):
         predicted, is_far = learner.predict_and_mark_far(x)
-        predicted = saved.course.kind.checked(predicted, f"{learner.name}.predict")
+        predicted = saved.finished(
+            saved.course.kind.checked(predicted, f"{learner.name}.predict"), x
+        )
         _warn_of_far_rows(is_far)
     else:
         predicted = saved.predict(x)
@@ -172,7 +149,7 @@ def _predictions(saved: SavedModel, x: Inputs) -> Array:
             _warn_of_far_rows(learner.is_far(x))
     if saved.classes:
         return saved.spelled(predicted)
-    if saved.least_targets is not None and predicted.min() < 0:
+    if saved.least_targets is not None and predicted.min() < 0:  # of a user's own model
         _warn_of_negative_rows((predicted < 0) & (np.array(saved.least_targets) >= 0))
     return predicted
 
@@ -191,8 +168,7 @@ def _warn_of_negative_rows(is_negative: Array) -> None:
     if is_negative.any():
         warn(
             f"The predictions for {is_negative.any(axis=1).sum():,} of "
-            f"{count(len(is_negative), 'row')} are negative, but the target never was. With ridge "
-            "or boosting, try log_target=true.",
+            f"{count(len(is_negative), 'row')} are negative, but the target never was.",
             stacklevel=4,
         )
 
@@ -203,7 +179,7 @@ def _probabilities(saved: SavedModel, x: Inputs) -> dict[str, Array]:
     if not saved.classes:
         raise InputError("Probabilities are for classes. For numbers, ask for --std.")
     if not hasattr(learner, "predict_proba"):
-        able = "unmix and the gradient methods" if saved.parents else "ridge and boosting"
+        able = "unmix and the gradient methods" if saved.record.parents else "ridge and boosting"
         raise InputError(f"{learner.name} gives no probabilities; {able} do.")
     own = np.asarray(learner.predict_proba(x))
     found = dict(zip(saved.classes, own.T, strict=True))

@@ -1,7 +1,7 @@
 """How a model reads its tables: with one fitted reader, and checks that each table still fits."""
 
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -12,18 +12,23 @@ import numpy as np
 import polars as pl
 
 from unfading.contract import Array, Learner
-from unfading.data.inputs import TableRows
+from unfading.data.inputs import Inputs, TableRows
 from unfading.errors import InputError, some_of
-from unfading.features.leak_checks import suspect_inputs
+from unfading.features.decoding import decoded
+from unfading.features.leak_checks import leak_warnings, unfit_inputs
 from unfading.features.table_reader import Prose, TableReader
 from unfading.features.text_embeddings import load_sentences
+from unfading.readers.hierarchies import read_hierarchy
 from unfading.readers.tables.columns import Cells, Table
 from unfading.readers.tables.grid import Dialect, name_key
+from unfading.readers.tables.periods import row_dates, time_column
 from unfading.readers.tables.supervised import Examples, named_columns
+from unfading.streams.holdout import groupings_of
 from unfading.streams.image_inputs import ImageSettings
 from unfading.streams.stream import only_text_is_read
 from unfading.updating.backbone_check import KnownBackbone, checked_probe
 from unfading.updating.batches import BatchSettings, NewRows, refuse_settings
+from unfading.updating.row_keys import RowKeys
 
 
 @dataclass
@@ -34,9 +39,21 @@ class TableReading(TableReader):
 
     later_categories: dict[str, list[str]] = field(default_factory=dict)
     unused: list[str] | None = None  # the other columns so far, once those are known
+    left_out: list[str] = field(default_factory=list)  # ids and sentences
+    named: list[str] = field(default_factory=list)  # in --features
+    named_categories: list[str] = field(default_factory=list)
+    former_columns: dict[str, str] = field(default_factory=dict)
+    time: str | None = None  # the column that says when a row happened
+    gaps: dict[str, float] = field(default_factory=dict)  # each input's largest share of them
     text_weights: str = ""
     text_probe: list[list[float]] | None = None
-    last_learned: float = 0.0  # set as the model is loaded
+    last_learned: float = 0.0  # when a model that has no probe was written
+    predecessor: "TableReading | None" = None  # until the first batch of a model built again
+
+    @property
+    def embedded_inputs(self) -> int:
+        """Each text has its embedding, and a flag that it is missing."""
+        return len(self.text) * (len(self.text_probe[0]) + 1) if self.text_probe else 0
 
     def rename(self, old: str, new: str) -> None:
         def now(name: str) -> str:
@@ -44,95 +61,279 @@ class TableReading(TableReader):
 
         if self.own_columns and old in self.columns:
             raise InputError(f"The estimator knows the column as '{old}'. Rename it in the data.")
-        self.encoder = self.encoder.renamed(old, new)
+        self.encoder, self.time = self.encoder.renamed(old, new), self.time and now(self.time)
         self.later_categories = {now(name): each for name, each in self.later_categories.items()}
-        for names in (self.target, self.verbatim, self.text):
+        self.gaps = {now(name): share for name, share in self.gaps.items()}
+        self.former_columns = {a: now(b) for a, b in self.former_columns.items()} | {old: new}
+        for names in (self.target, self.verbatim, self.text, self.named, self.named_categories):
             names[:] = map(now, names)
 
-    @property
-    def categories(self) -> list[str]:
-        return [name for name, holds in self.encoder.types.items() if holds == "text"]
+    def afresh(self) -> "TableReading":
+        """One that is still to be fitted, and that will read files as this one does."""
+        return TableReading(
+            missing=self.missing,
+            detected_formats=self.detected_formats,
+            former_columns=self.former_columns,
+            predecessor=self,
+        )
 
-    def retyped_since(self, old: "TableReading") -> list[str]:
-        """Warnings of the columns that an earlier model read as categories, and this does not."""
-        return [
-            f"'{name}' was a column of categories, and is now read as a {holds}. To keep the "
-            "categories, add --categories."
-            for name, holds in self.encoder.types.items()
-            if holds != "text" and name in old.categories
+    def has_target(self, given: BatchSettings) -> bool:
+        named = [
+            part
+            for name in given.target
+            for part in ([name] if name_key(name) in _keys(self.target) else name.split(","))
         ]
+        return (not named or _keys(named) == _keys(self.target)) and given.kind in (None, self.kind)
 
-    def remembered_settings(self) -> dict[str, Any]:
-        """Those that make a new model read as this one does. Types that were inferred are not."""
-        settings: dict[str, Any] = {
-            "target": self.target,
-            "kind": self.kind,
-            "features": self.own_columns if self.own_columns else self.columns,
-            "categories": [name for name in self.categories if name not in self.verbatim],
-            "text": self.text,
-            "missing": self.missing,
+    def to_learn(
+        self, data: Any, settings: BatchSettings, learner: Learner, seed: int, known: Sequence[str]
+    ) -> NewRows:
+        """`known` are the classes that the model has."""
+        table, is_first = self._opened(data, settings), not self.target
+        is_encoded = not (learner.takes_columns() or learner.takes_raw_inputs())
+        named = named_columns(table, settings.features)
+        if not is_first:
+            self._check_columns(table, [*self.target, *self._needed_columns()])
+            self._check_unchanged(table, settings)
+        elif self.predecessor:
+            named = named if named else self.predecessor.named
+            settings = self.predecessor._as_before(table, settings, is_encoded)
+        self._check_settings(settings, learner, is_encoded)
+        self._note_categories(table, settings)
+        present = [name for name in self.named_categories if table.find(name)]
+        settings = settings.model_copy(update={"categories": tuple(present)})
+        needs_classes = "" if settings.hierarchy is None else "A hierarchy"
+        listed = () if settings.hierarchy is None else read_hierarchy(settings.hierarchy).parents
+        examples = self.examples(table, settings, needs_classes, classes=[*known, *listed])
+        warnings, rows = list(examples.warnings), examples.targets.known
+        if is_first:
+            self.named, self.predecessor, self.text_prefix = named, None, settings.text_prefix
+            examples = self._chosen_inputs(examples, learner, warnings)
+        time = self._time_of(table)
+        batch = self._unencoded(table, examples, time, warnings)
+        if is_first:
+            train = rows[~batch.held(settings, seed)]
+            warnings += leak_warnings(examples, train)
+            self.fit(examples, train, encodes=is_encoded)
+        warnings += self._note_columns(table)
+        if name := settings.backbone:  # a local model's folder may have moved
+            self.text_model = str(Path(name).resolve()) if Path(name).is_dir() else name
+            self.last_learned = np.inf
+        is_familiar = self._are_familiar(examples.cells, table.rows)
+        self._extend(examples, learner, warnings)
+        x = self._inputs(
+            examples.cells, examples.prose, table.rows, warnings, settings.backbone_device
+        )
+        return replace(batch, x=x[rows], is_familiar=is_familiar[rows])
+
+    def to_predict(
+        self, data: Any, dialect: Dialect, is_one_record: bool = False
+    ) -> tuple[Array | TableRows, pl.DataFrame]:
+        """Inputs, and the rows that they came from."""
+        table = self.open(data, dialect)
+        self._check_columns(table, self._needed_columns())
+        cells, prose = self.cells(table)
+        if not is_one_record:
+            self._check_filled(table, {**cells, **prose})
+        said = [] if self.own_columns else self.encoder.unfamiliar(cells, self.later_categories)
+        x = self._inputs(cells, prose, table.rows, said)
+        for message in (*table.sheets[0].warnings, *table.warnings, *said):
+            warn(message, stacklevel=3)
+        return x, table.sheets[0].frame
+
+    def with_scaled_columns(self, x: Inputs, factors: Mapping[str, float]) -> Inputs:
+        if isinstance(x, TableRows):
+            numbers = [name for name in factors if self.encoder.types[name] == "number"]
+            return TableRows(x.frame.with_columns(pl.col(n) * factors[n] for n in numbers))
+        cells, embedded = decoded(self.encoder, np.asarray(x), self.embedded_inputs)
+        cells |= {name: cells[name] * factor for name, factor in factors.items()}
+        return self.transform(cells, embedded, len(x))
+
+    def reads_like(self, other: object) -> bool:
+        """Whether the columns that both use have the same types."""
+        if not isinstance(other, TableReading):
+            return False
+        types = other.encoder.types
+        return all(
+            types.get(name, own) == own or own == "empty"
+            for name, own in self.encoder.types.items()
+        )
+
+    def translated(self, x: Inputs, other: object) -> Inputs | None:
+        """Rows that `other` has read, as this one reads them. None if that cannot be known."""
+        if not isinstance(other, TableReading):
+            return None
+        own, theirs = (
+            (each.text, each.text_model, each.text_prefix or "") for each in (self, other)
+        )
+        if own != theirs or not self.encoder.types.items() <= other.encoder.types.items():
+            return None
+        if isinstance(x, TableRows):
+            return TableRows(x.frame.select(self.own_columns)) if self.own_columns else None
+        cells, embedded = decoded(other.encoder, np.asarray(x), other.embedded_inputs)
+        return (
+            self.own_rows(cells, {})
+            if self.own_columns
+            else self.transform(cells, embedded, len(x))
+        )
+
+    def _opened(self, data: Any, dialect: Dialect) -> Table:
+        """A file from before a renaming has the former names of its columns."""
+        table = self.open(data, dialect)
+        sheet = table.sheets[0]
+        names = {
+            found: new
+            for old, new in self.former_columns.items()
+            if (found := sheet.find(old)) and not sheet.find(new)
         }
-        if self.text_model:
-            settings |= {"backbone": self.text_model, "text_prefix": self.text_prefix}
-        return settings
+        if not names:
+            return table
+        numbers = {names.get(name, name): cells for name, cells in sheet.numbers.items()}
+        sheet = replace(sheet, frame=sheet.frame.rename(names), numbers=numbers)
+        return Table([sheet], table.dialect, table.detected_formats)
 
-    def to_learn(self, data: Any, settings: BatchSettings, learner: Learner, seed: int) -> NewRows:
+    def _as_before(self, table: Table, given: BatchSettings, is_encoded: bool) -> BatchSettings:
+        """Settings with which a new model reads as this one does, unless others are given."""
+        target, dropped, text = (
+            named_columns(table, each) for each in (given.target, given.drop, given.text)
+        )
+        taken = _keys([*target, *dropped, *text])
+        inputs = [*(self.own_columns or self.columns), *filter(table.find, self.left_out)]
+        inputs = [name for name in inputs if table.find(name) or name in self._needed_columns()]
+        before: dict[str, Any] = {
+            "target": self.target,
+            "features": [name for name in inputs if name_key(name) not in taken],
+            "text": [
+                name for name in self.text if name_key(name) not in _keys([*target, *dropped])
+            ],
+        }
+        if self.has_target(given):
+            before["kind"] = self.kind
+        if self.text_model and is_encoded and (before["text"] or text):
+            before |= {"backbone": self.text_model, "text_prefix": self.text_prefix}
+        chosen = before | {key: getattr(given, key) for key in given.model_fields_set}
+        kept = [
+            name
+            for name in self._categories_in(table)
+            if name_key(name) not in taken - _keys(target)
+        ]
+        return given.model_copy(update=chosen | {"categories": (*kept, *given.categories)})
+
+    def _categories_in(self, table: Table) -> list[str]:
+        """A column stays one of categories, unless it has none of its old ones any more."""
+        kept = list(filter(table.find, self.named_categories))
+        for feature in self.encoder.features:
+            known = [*feature.categories, *self.later_categories.get(feature.name, ())]
+            if known and table.find(feature.name) and table.texts(feature.name).is_in(known).any():
+                kept.append(feature.name)
+        return kept
+
+    def _check_settings(self, settings: BatchSettings, learner: Learner, is_encoded: bool) -> None:
         if self.text or settings.text:
             refuse_settings(settings, ImageSettings, "a table", "backbone", "backbone_device")
         else:
             refuse_settings(settings, ImageSettings, "a table without --text")
             if settings.text_prefix is not None:
                 raise InputError("The setting 'text_prefix' has no meaning without --text.")
-        is_encoded = not (learner.takes_columns() or learner.takes_raw_inputs())
         if settings.backbone and not is_encoded:
             raise InputError(f"{learner.name} gets the text as it is, so it takes no --backbone.")
-        table, is_first = self.open(data, settings), not self.target
-        if not is_first:
-            self._check_columns(table, [*self.target, *self.columns])
-            self._check_unchanged(table, settings)
-        examples = self.examples(
-            table, settings, "" if settings.hierarchy is None else "A hierarchy"
+
+    def _note_categories(self, table: Table, settings: BatchSettings) -> None:
+        named = [*self.named_categories, *named_columns(table, settings.categories)]
+        self.named_categories = list(dict.fromkeys(named))
+
+    def _chosen_inputs(self, examples: Examples, learner: Learner, warnings: list[str]) -> Examples:
+        """A user's estimator that takes the table's own columns chooses among them itself."""
+        if learner.takes_raw_inputs():
+            if not examples.prose:
+                raise InputError(
+                    "On a table, network=hf:NAME reads text. Name its column with --text."
+                )
+            warnings += only_text_is_read(list(examples.types))
+            return examples.without(list(examples.types))
+        if learner.takes_columns():
+            return examples
+        examples = replace(examples, named=[*self.named, *self.named_categories])
+        unfit = unfit_inputs(examples, examples.targets.known)
+        self.left_out = list(unfit)
+        warnings += unfit.values()
+        return examples.without(unfit)
+
+    def _time_of(self, table: Table) -> Array | None:
+        dates = row_dates(table)
+        if self.time is None:
+            self.time = time_column(dates)
+        return dates.get(table.find(self.time) or "") if self.time else None
+
+    def _unencoded(
+        self, table: Table, examples: Examples, time: Array | None, warnings: list[str]
+    ) -> NewRows:
+        targets, rows = examples.targets, examples.targets.known
+        # Dates other than the row's own may be those of the export.
+        inputs = [
+            None if examples.types[name] == "date" else c for name, c in examples.cells.items()
+        ]
+        ids = [table.texts(name) for name in self.left_out if table.find(name)]
+        keys = RowKeys.of_table([*inputs, *examples.prose.values()], time, ids, table.rows)
+        y = (
+            targets.y[rows]
+            if targets.classes is None
+            else np.array(targets.classes)[targets.y[rows]]
         )
-        targets, cells, warnings = examples.targets, examples.cells, list(examples.warnings)
-        held = settings.held_out(len(targets.known), seed)
-        train = targets.known[~held]
-        if settings.holdout == "last" and held.any():
-            warnings += _out_of_date_order(table, train, targets.known[held])
-        if is_first:
-            if learner.takes_raw_inputs():
-                warnings += only_text_is_read(list(examples.types))
-                examples = _texts_alone(examples)
-            warnings += suspect_inputs(examples, train) + _dates_as_inputs(examples)
-            self.fit(examples, train, encodes=is_encoded)
-            self.text_prefix = settings.text_prefix
-        warnings += self._note_columns(table)
-        if name := settings.backbone:  # a local model's folder may have moved
-            self.text_model = str(Path(name).resolve()) if Path(name).is_dir() else name
-            self.last_learned = np.inf
-        if not self.own_columns:
-            self.extend(examples, targets.known, may_grow=learner.can_add_inputs())
-            taught = {name: column[train] for name, column in cells.items()}
-            warnings += self.encoder.unfamiliar(taught, self.later_categories)
-            self.later_categories = self.encoder.later_categories(taught, self.later_categories)
         if joined := [name for name in targets.classes or () if "|" in name or name[0] in "[{"]:
             warnings.append(f"learn takes one class a row, so '{joined[0]}' is a class of its own.")
-        x = self._inputs(cells, examples.prose, table.rows, warnings, settings.backbone_device)
-        if not self.own_columns:
-            warnings += self.encoder.warnings(cells)
-        y = targets.y[targets.known]
-        y = y if targets.classes is None else np.array(targets.classes)[y]
-        return NewRows(x[targets.known], y, held, warnings)
+        classes = [] if targets.classes is None else targets.classes
+        return NewRows(
+            np.zeros((len(rows), 0)),
+            y,
+            keys[rows].with_targets(y, classes),
+            warnings,
+            None if time is None else time[rows],
+            tuple(each[rows] for each in groupings_of(examples)),
+            {
+                name: cells[rows]
+                if examples.types[name] == "number"
+                else np.full(len(rows), np.nan)
+                for name, cells in examples.cells.items()
+            },
+        )
 
-    def to_predict(self, data: Any, dialect: Dialect) -> tuple[Array | TableRows, pl.DataFrame]:
-        """Inputs, and the rows that they came from."""
-        table = self.open(data, dialect)
-        self._check_columns(table, self.columns)
-        cells, prose = self.cells(table)
-        said = [] if self.own_columns else self.encoder.unfamiliar(cells, self.later_categories)
-        x = self._inputs(cells, prose, table.rows, said)
-        for message in (*table.sheets[0].warnings, *table.warnings, *said):
-            warn(message, stacklevel=3)
-        return x, table.sheets[0].frame
+    def _are_familiar(self, cells: Mapping[str, Cells], rows: int) -> Array:
+        is_familiar = np.ones(rows, dtype=bool)
+        for feature in self.encoder.features:
+            known = [*feature.categories, *self.later_categories.get(feature.name, ())]
+            if known and isinstance(column := cells[feature.name], pl.Series):
+                is_familiar &= column.is_in(known).fill_null(True).to_numpy()
+        return is_familiar
+
+    def _extend(self, examples: Examples, learner: Learner, warnings: list[str]) -> None:
+        self.extend(examples, examples.targets.known, may_grow=learner.can_add_inputs())
+        for name, cells in {**examples.cells, **examples.prose}.items():
+            if examples.types.get(name) != "empty":
+                self.gaps[name] = max(self.gaps.get(name, 0), _gap_share(cells))
+        if not self.own_columns:
+            taught = {
+                name: column[examples.targets.known] for name, column in examples.cells.items()
+            }
+            warnings += self.encoder.unfamiliar(taught, self.later_categories)
+            self.later_categories = self.encoder.later_categories(taught, self.later_categories)
+            warnings += self.encoder.warnings(examples.cells)
+
+    def _needed_columns(self) -> list[str]:
+        return [name for name in self.columns if self.encoder.types.get(name) != "empty"]
+
+    def _check_filled(self, table: Table, cells: Mapping[str, Cells]) -> None:
+        """A column may be empty only if the model has learned from enough gaps to expect that."""
+        empty = [
+            name
+            for name in self._needed_columns()
+            if _gap_share(cells[name]) == 1 and self.gaps.get(name, 0) ** table.rows < 0.001
+        ]
+        if empty:
+            raise InputError(
+                f"{table.sheets[0].name} has no value at all in {some_of(map(repr, empty))}, "
+                "which the model needs."
+            )
 
     def _inputs(
         self,
@@ -174,7 +375,7 @@ class TableReading(TableReader):
             return []
         return [
             f"New columns, which the model cannot use: {some_of(map(repr, new), 12)}. To use "
-            "them, start another model."
+            "them, build the model again with --fresh and --features."
         ]
 
     def _check_unchanged(self, table: Table, settings: BatchSettings) -> None:
@@ -191,54 +392,20 @@ class TableReading(TableReader):
             "--text": bool(text) and text != _keys(self.text),
             "text_prefix": settings.text_prefix not in (None, self.text_prefix),
             "--drop": bool(drop & inputs),
-            "--categories": bool(categories & inputs - texts),
+            "--categories": bool(categories & _keys(self._needed_columns()) - texts),
         }
         changed = [flag for flag in differs if differs[flag]]
         if changed:
             raise InputError(
                 f"{changed[0]} cannot change once a model exists: this one predicts "
-                f"{some_of(self.target)} from {some_of(self.columns, 12)}. Start another model."
+                f"{some_of(self.target)} from {some_of(self.columns, 12)}. --fresh builds it again."
             )
 
 
-def _texts_alone(examples: Examples) -> Examples:
-    if not examples.prose:
-        raise InputError("On a table, network=hf:NAME reads text. Name its column with --text.")
-    return replace(examples, types={}, cells={}, order=list(examples.prose))
+def _gap_share(cells: Cells) -> float:
+    gaps = cells.null_count() if isinstance(cells, pl.Series) else np.isnan(cells).sum()
+    return float(gaps / len(cells))
 
 
 def _keys(names: Iterable[str]) -> set[str]:
     return {name_key(name) for name in names}
-
-
-def _dates_as_inputs(examples: Examples) -> list[str]:
-    return [
-        f"The date '{name}' is an input. Predictions for later dates then extrapolate, and a bad "
-        f"batch can hide from --max-drop behind its dates. Consider --drop {name}."
-        for name, holds in examples.types.items()
-        if holds == "date"
-    ]
-
-
-def _out_of_date_order(table: Table, train: Array, held: Array) -> list[str]:
-    """Warns if the table has date columns, and the held-out rows are not the latest by any."""
-    # A copy, so that a column which the model does not use settles none of its formats.
-    table = Table(table.sheets, table.dialect, table.detected_formats)
-    unsorted = []
-    for name in table.names:
-        try:
-            if table.type_of(name) != "date":
-                continue
-            days = table.values(name, "date")
-        except InputError:  # an unused column need not be readable
-            continue
-        latest_learned = np.nanmax(days[train], initial=-np.inf)
-        if not (days[held] < latest_learned).any():
-            return []
-        unsorted.append(name)
-    if not unsorted:
-        return []
-    return [
-        f"--holdout last takes the rows at the end of the file, but by '{unsorted[0]}' they are "
-        "not the latest. Sort the file by date first."
-    ]

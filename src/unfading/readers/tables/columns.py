@@ -1,7 +1,7 @@
 """What type each column is, and its values, read across all the sheets of a table."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Literal
@@ -143,19 +143,38 @@ class Table:
         return best if 2 * votes[best] >= filled else "text"
 
     def cells(self, types: Mapping[str, ColumnType], verbatim: Sequence[str]) -> dict[str, Cells]:
-        return {
-            name: self.texts(name, (), name in verbatim)
-            if holds == "text"
-            else self.values(name, holds)
-            for name, holds in types.items()
-        }
+        found: dict[str, Cells] = {}
+        for name, holds in types.items():
+            if holds == "empty":
+                found[name] = np.full(self.rows, np.nan)
+            elif holds == "text":
+                found[name] = self.texts(name, (), name in verbatim)
+            else:
+                found[name] = self.values(name, holds)
+        return found
+
+    def is_written_whole(self, column: str) -> bool:
+        """Whether pandas and Polars would read the column as integers."""
+        for sheet in self.sheets:
+            cells = sheet.frame[sheet.require(column)]
+            is_text = cells.dtype == pl.String
+            if is_text and self._cleaned(cells).str.contains(r"^[+-]?\d{1,15}$").all():
+                continue
+            if not cells.dtype.is_integer():
+                return False
+        return True
 
     def texts(
-        self, column: str, keep: tuple[str, ...] = (), verbatim: bool | None = None
+        self,
+        column: str,
+        keep: tuple[str, ...] = (),
+        verbatim: bool | None = None,
+        codes: Collection[str] = (),
     ) -> pl.Series:
         """Null where missing. The spellings in `keep` are names here, not signs of a gap.
 
         3.0 is read as 3 unless `verbatim`, which a column is that holds more than numbers.
+        The `codes` always stay as they are written.
         """
         verbatim = not self.is_numeric(column) if verbatim is None else verbatim
         parts = []
@@ -167,7 +186,8 @@ class Table:
                 )
             text = self._cleaned(cells, keep)
             if not verbatim or cells.dtype.is_numeric():
-                text = text.str.replace(WHOLE_NUMBER, "${1}")
+                whole = text.str.replace(WHOLE_NUMBER, "${1}")
+                text = text.zip_with(text.is_in(list(codes)), whole) if codes else whole
             text = text.str.normalize("NFC").str.replace_all("\xa0", " ")  # as `canonical` does
             parts.append(
                 text.replace(

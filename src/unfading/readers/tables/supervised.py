@@ -1,13 +1,16 @@
 """Which columns of a table are the target and the inputs, and what the target is."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import shlex
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
 from pydantic import field_validator
 
 from unfading.contract import Array
+from unfading.data.label_sets import NUMBER, exact_codes
 from unfading.errors import InputError, some_of
 from unfading.metrics.kinds import CLASS, KindFlag, infer_kind
 from unfading.readers.tables.columns import Cells, ColumnType, Table
@@ -57,6 +60,16 @@ class Examples:
     verbatim: list[str]  # the columns of text in which 250.0 is not 250
     prose: dict[str, pl.Series]  # the columns of free text, which are not among `cells`
     order: list[str]  # of all the inputs, as the table or --features has them
+    whole: list[str]  # the columns that are written as whole numbers
+    named: list[str]  # the inputs that the user asked for by name
+
+    def without(self, names: Collection[str]) -> "Examples":
+        return replace(
+            self,
+            types={name: holds for name, holds in self.types.items() if name not in names},
+            cells={name: cells for name, cells in self.cells.items() if name not in names},
+            order=[name for name in self.order if name not in names],
+        )
 
 
 def read_examples(
@@ -67,8 +80,9 @@ def read_examples(
     task: str | None = None,
     types: dict[str, ColumnType] | None = None,
     verbatim: list[str] | None = None,
+    classes: Collection[str] = (),
 ) -> Examples:
-    """`task` is the column of tasks. `types` and `verbatim` are fixed by a saved model."""
+    """`task` is the column of tasks. `types`, `verbatim` and `classes` are a saved model's."""
     if not settings.target:
         raise InputError(
             f"Name the column to predict with --target. Columns: {some_of(table.names, 30)}."
@@ -82,8 +96,14 @@ def read_examples(
         raise InputError(
             f"'{both[0]}' cannot be --text, and also the target, categories or dropped."
         )
-    types = _input_types(table, settings, columns, task, prose) if types is None else types
-    table.in_use = [*columns, *types, *filter(None, [task])]
+    as_text = named_columns(table, settings.categories)
+    is_first = types is None
+    if types is None:
+        types = _input_types(table, settings, columns, task, prose)
+    filled = [name for name in types if types[name] == "empty" and _has_cells(table, name)]
+    types = types | {name: "text" if name in as_text else table.type_of(name) for name in filled}
+    table.in_use = [*columns, *(name for name in types if types[name] != "empty")]
+    table.in_use += [task] if task else []
 
     def numbers() -> list[Array] | None:
         found = table.target_numbers(columns)
@@ -96,15 +116,48 @@ def read_examples(
         if has_classes:
             texts.append(columns[0])
         verbatim = [name for name in texts if not table.is_numeric(name)]
-    targets, cells = (
-        _read_targets(table, columns, has_classes, verbatim),
-        table.cells(types, verbatim),
-    )
+    verbatim = verbatim + [name for name in filled if types[name] == "text"]
+    is_na_a_class = has_classes and _is_na_a_class(table, columns[0], as_text, classes)
+    targets = _read_targets(table, columns, has_classes, verbatim, is_na_a_class, classes)
+    cells = table.cells(types, verbatim)
     warnings = [warning for sheet in table.sheets for warning in sheet.warnings]
     warnings += [*dict.fromkeys(table.warnings), *inferred.warnings, *targets.warnings]
-    listed = dict.fromkeys([*named_columns(table, settings.features), *table.names])
-    order = [name for name in listed if name in types or name in prose]
-    return Examples(targets, types, cells, warnings, verbatim, prose_of(table, prose), order)
+    features = named_columns(table, settings.features) if is_first else []
+    order = [name for name in dict.fromkeys(features + table.names) if name in (*types, *prose)]
+    new_numbers = (name for name in (types if is_first else filled) if types[name] == "number")
+    whole = [name for name in new_numbers if table.is_written_whole(name)]
+    return Examples(
+        targets,
+        types,
+        cells,
+        warnings,
+        verbatim,
+        prose_of(table, prose),
+        order,
+        whole,
+        features + as_text,
+    )
+
+
+def _has_cells(table: Table, column: str) -> bool:
+    return bool(table.find(column)) and table.type_of(column) != "empty"
+
+
+def _is_na_a_class(table: Table, target: str, as_text: list[str], known: Collection[str]) -> bool:
+    """NA is how R writes a gap, and also North America, Namibia and "not applicable"."""
+    if "na" in (sign.strip().lower() for sign in table.dialect.missing):
+        return False
+    if target in as_text or "na" in (name.lower() for name in known):
+        return True
+    cells = table.texts(target, ("none", "na"), True)
+    is_na = (cells.str.to_lowercase() == "na").fill_null(False)
+    others = cells.filter(~is_na).drop_nulls()
+    if not is_na.any() or others.str.contains(f"^({NUMBER}|true|false)$").all():
+        return False
+    raise InputError(
+        f"{table.where(is_na.arg_true()[0], target)}: '{cells.filter(is_na)[0]}' may be a class or "
+        f"a gap. For a class, add --categories {shlex.quote(target)}. For a gap, add --missing NA."
+    )
 
 
 def prose_of(table: Table, columns: Sequence[str]) -> dict[str, pl.Series]:
@@ -113,13 +166,24 @@ def prose_of(table: Table, columns: Sequence[str]) -> dict[str, pl.Series]:
 
 
 def _read_targets(
-    table: Table, columns: list[str], has_classes: bool, verbatim: list[str]
+    table: Table,
+    columns: list[str],
+    has_classes: bool,
+    verbatim: list[str],
+    is_na_a_class: bool,
+    known: Collection[str],
 ) -> Targets:
     classes, warnings = None, []
     if has_classes:
         if len(columns) > 1:
             raise InputError("Several targets must all be numbers.")
-        cells = table.texts(columns[0], ("none",), columns[0] in verbatim)
+        names = ("none", "na") if is_na_a_class else ("none",)
+        written = table.texts(columns[0], names, verbatim=True)
+        files = [
+            set(written[a:b].drop_nulls().unique()) for a, b in pairwise(table.starts.tolist())
+        ]
+        codes = {*exact_codes(files), *known}
+        cells = table.texts(columns[0], names, columns[0] in verbatim, codes)
         classes = cells.drop_nulls().unique().sort().to_list()
         y = cells.cast(pl.Enum(classes)).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
         has_target = y >= 0
@@ -152,9 +216,7 @@ def _input_types(
         named_columns(table, settings.categories),
     )
     types = {name: table.type_of(name) for name in chosen if name not in dropped + prose}
-    types = {
-        name: "text" if name in as_text else each for name, each in types.items() if each != "empty"
-    }
-    if not types and not prose:
+    types |= {name: "text" for name in as_text if types.get(name, "empty") != "empty"}
+    if set(types.values()) <= {"empty"} and not prose:
         raise InputError(f"{table.sheets[0].name} has no column left to predict from.")
     return types
