@@ -17,8 +17,9 @@ from unfading.metrics.scores import Array
 
 # A rise of so many of the old model's standard errors is significant, however few rows cause it.
 BLOW_UP, BLOW_UP_OF_BLOCKS = 20, 5
-FEWEST_BLOCKS, SMALL_GROUP = 8, 60
-MARGIN = 1.3  # for models whose errors differ in shape, but not in size
+FEWEST_BLOCKS, MANY_BLOCKS = 8, 60
+# Ratios of losses that count as equal, since two models' errors may differ in shape.
+MARGIN_OF_ROWS, MARGIN_OF_BLOCKS = 1.3, 1.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +100,7 @@ class Yardstick:
         if size and not is_blocked:  # only a whole error counts as lost, and any gain as gained
             chance = sign_test(int((rises >= size).sum()), int((rises < 0).sum()))
             found.append(math.log(chance) / math.log(alpha / 2))
-        elif len(rises) <= SMALL_GROUP:
+        elif len(rises) <= MANY_BLOCKS:
             found.append(self._excess_of_ratio(group, critical_value(alpha)))
         return max(found)
 
@@ -109,10 +110,11 @@ class Yardstick:
             self._logs(group, each) for each in (self.errors.old, self.errors.new)
         )
         if sizes.max() > 1:  # neighbouring blocks may still be a little alike
-            margin = MARGIN
+            margin = MARGIN_OF_BLOCKS
             draws = max(sizes.sum() ** 2 / np.square(sizes).sum() / 1.3, 1)
         else:  # a few rows hardly show the old model's own level
-            margin = MARGIN + 2 * self.unseen_gain(group) / (len(sizes) * self._levels[group])
+            unseen = self.unseen_gain(group) / (len(sizes) * self._levels[group])
+            margin = MARGIN_OF_ROWS + 2 * unseen
             draws = len(sizes) - 4
         if draws < 1 or self._swing is None:
             return 0.0
@@ -145,7 +147,7 @@ class Yardstick:
         losses = [self.errors.old[rows] for rows in self.rows]
         means = np.array([each.mean() for each in losses])
         if not means.any():
-            return means + 1e-300
+            return np.full(len(means), 1e-300)
         spared = np.mean([np.mean(each <= each.mean() / 100) for each in losses])
         return np.asarray(means.clip(min=np.median(means[means > 0]) * max(spared, 0.1)))
 

@@ -210,7 +210,7 @@ def _model_of(report: dict[str, Any]) -> str:
     names = [str(arguments[key]) for key in _MODEL_NAMES if key in arguments]
     names = names or [str(report.get("model_name") or run.get("model"))]
     variants = [f"{key}={arguments[key]}" for key in _MODEL_VARIANTS if key in arguments]
-    return " ".join([*names, *variants, str(run.get("model_sha") or "")[:8]]).strip()
+    return " ".join(each for each in (*names, *variants) if each != "revision=main")
 
 
 def _as_lines(rows: Iterable[Any]) -> bytes:
@@ -237,18 +237,26 @@ def read_run(path: Path) -> dict[str, TaskLog]:
             raise InputError(f"{path} holds no results of lm-evaluation-harness.")
         files = _results_files(models[0])
     reports = {file: _read_report(file) for file in files}
-    by_model = {_model_of(report): file for file, report in reports.items()}
-    if len(by_model) > 1:
-        named = (f"{file.name} ({model})" for model, file in by_model.items())
-        raise InputError(
-            f"{path} holds runs of several models. Name one results file, or give each model its "
-            f"own folder: {some_of(named)}."
-        )
+    _check_one_model(path, reports)
     return {
         name: TaskLog(name, report, _samples_of(file, report, name))
         for file, report in reports.items()
         for name in report["results"]
     }
+
+
+def _check_one_model(folder: Path, reports: dict[Path, dict[str, Any]]) -> None:
+    """A run records the commit of a model's weights only if it could ask the Hub."""
+    by_name = {_model_of(report): file for file, report in reports.items()}
+    commits = {f: _mapping(report.get("config")).get("model_sha") for f, report in reports.items()}
+    by_commit = {f"commit {commit}": file for file, commit in commits.items() if commit}
+    models = by_name if len(by_name) > 1 else by_commit
+    if len(models) > 1:
+        named = (f"{file.name} ({model})" for model, file in models.items())
+        raise InputError(
+            f"{folder} holds runs of several models. Name one results file, or give each model its "
+            f"own folder: {some_of(named)}."
+        )
 
 
 def _read_report(file: Path) -> dict[str, Any]:

@@ -240,7 +240,8 @@ class PairedRuns:
         if line.paired:
             change = line.paired.change(alpha) | {"is_paired": True}
         else:
-            change = _unpaired(self.old[name], *self._reported(key), self._direction(key))
+            old, new = self._reported(key)
+            change = _unpaired(self.old[name], old, new, self._direction(key))
         by = "group" if self.old[name].is_group else "task"
         change |= {"by": by, "value": name, "metric": metric, "filter": filter, "measure": metric}
         if line.unchecked:
