@@ -119,15 +119,3 @@ GATE_CASES = {
 def refusal_rate(case, is_ruined, trials, max_drop=0.05):
     rng = np.random.default_rng(0)
     return np.mean([GATE_CASES[case](rng, is_ruined, max_drop) for _ in range(trials)])
-
-
-CASES = [*ERRORS, "a 2% class"]
-
-
-def batch(case, rng, rows, is_ruined=False):
-    """For `learn`. A ruined batch has the opposite effect, or lacks its rare labels."""
-    x = rng.normal(size=rows)
-    if case in ERRORS:
-        return {"x": x, "y": (-3 if is_ruined else 3) * x + ERRORS[case](rng, rows)}
-    is_rare = rng.random(rows) < 0.02
-    return {"x": x + 4 * is_rare, "y": np.where(is_rare & (not is_ruined), "rare", "common")}

@@ -53,7 +53,7 @@ def compare(
     as_json: options.Json = False,
 ) -> None:
     """Compare two models on the same rows: overall, by class and by segment."""
-    from unfading.cli.output import check_csv_target, write_csv
+    from unfading.cli.output import check_rows_target, write_rows
     from unfading.report.changes import change_markdown, gate_verdict
     from unfading.report.folder import check_report_folder
     from unfading.report.terminal import say, say_warnings
@@ -65,7 +65,7 @@ def compare(
         raise InputError("Give --json or --format, not both.")
     if ignore:
         settings["ignore"] = ignore
-    check_csv_target("--list", rows, old, new, settings.get("hierarchy"), *(metric or ()))
+    check_rows_target("--list", rows, old, new, settings.get("hierarchy"), *(metric or ()))
     if out:
         check_report_folder(out)
     with printing_to_stderr():
@@ -75,7 +75,7 @@ def compare(
             raise InputError(
                 "--list is for classes: a predicted number is neither right nor wrong."
             )
-        write_csv(found.right_to_wrong, rows)
+        write_rows(found.right_to_wrong, rows)
     if as_json:
         print(json.dumps(found.to_dict(), allow_nan=False))
     elif format == "markdown":

@@ -114,9 +114,6 @@ def _class_groups(metric: Metric, answers: Answers, scale: float) -> list[RowGro
     ]
 
 
-class_groups = part_groups
-
-
 def check_max_drop(max_drop: float | None) -> None:
     if max_drop is not None and not (math.isfinite(max_drop) and max_drop >= 0):
         raise InputError(f"--max-drop must be 0 or more, not {max_drop}.")
