@@ -10,6 +10,7 @@ import unfading
 from helpers import with_links
 from unfading import InputError, Lesson, Spec, evaluate, learners, streams
 from unfading.learners.closed_form.unmix.budget import merged_pools
+from unfading.learners.closed_form.unmix.calibration import FADING
 from unfading.learners.closed_form.unmix.discriminant import untaught_share
 from unfading.learners.closed_form.unmix.moments import Covariance, Moments
 from unfading.learners.closed_form.unmix.packing import PackedMoments
@@ -302,6 +303,15 @@ def test_a_small_child_is_not_lost_among_large_siblings():
     for leaves in ([0], [1, 2, 3]):
         rows = families(50, "leaf", leaves, seed=1)
         assert (finest(rows) == rows["y"]).mean() > 0.9
+
+
+def test_rows_with_a_parents_label_say_nothing_about_the_temperature():
+    unfading.learn("model", families(30, "family"), target="y", hierarchy=TREE, test_share=0)
+    unfading.learn("model", families(50, "leaf"), test_share=0)
+    before = unfading.load_model("model")._saved.learner.excess_confidence
+    unfading.learn("model", families(10, "family"), test_share=0)
+    after = unfading.load_model("model")._saved.learner.excess_confidence
+    assert before.any() and after == approx(before * (80 / 90) ** FADING)
 
 
 @pytest.mark.parametrize("method", ["unmix", "replay:epochs=3"])

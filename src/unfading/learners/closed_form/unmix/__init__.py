@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat
 
 from unfading.contract import Array, Learner, Lesson, Spec, check_vectors
-from unfading.data.hierarchy import NO_PARENT, lines_of
+from unfading.data.hierarchy import NO_PARENT
 from unfading.data.inputs import CHUNK_ROWS, Inputs, in_chunks
 from unfading.data.limits import check_memory
 from unfading.errors import InputError
@@ -133,10 +133,13 @@ class Unmix(Learner):
         rng = generator(self.seed, "calibration rows", self.tasks)
         tried = calibration.rows_to_try(can_be_left_out, rng)
         scores = self._fit(moments, lesson, self._pooled(x[tried]), places[tried])
-        # A row with a parent's label may belong to any class below it.
-        is_right = lines_of(self.set_parents).T[sets[tried]]
+        # A parent's label does not say which of its children would have been right.
+        is_judged = ~np.isin(sets[tried], self.set_parents)
         self.excess_confidence = calibration.updated_excess(
-            self.excess_confidence, 1 - len(x) / moments.counts.sum(), scores, is_right
+            self.excess_confidence,
+            share_of_old_rows=1 - len(x) / moments.counts.sum(),
+            scores=scores[is_judged],
+            sets=sets[tried][is_judged],
         )
 
     def _fit(self, moments: Moments, lesson: Lesson, tried: Array, places: Array) -> Array:

@@ -22,11 +22,9 @@ def rows_to_try(candidates: Array, rng: np.random.Generator) -> Array:
     return rng.permutation(candidates)[:count]
 
 
-def updated_excess(
-    excess: Array, share_of_old_rows: float, scores: Array, is_right: Array
-) -> Array:
-    """`scores` and `is_right` are [row, set]."""
-    right = is_right[np.arange(len(scores)), scores.argmax(axis=1)].sum()
+def updated_excess(excess: Array, share_of_old_rows: float, scores: Array, sets: Array) -> Array:
+    """`scores` is [row, set], and `sets` has each row's true set."""
+    right = np.sum(scores.argmax(axis=1) == sets)
     behind = (scores - scores.max(axis=1, keepdims=True)).astype(np.float32)
     sure = [np.sum(1 / np.exp(behind / each).sum(axis=1)) for each in TEMPERATURES.tolist()]
     return np.asarray(excess * share_of_old_rows**FADING + sure - right)
