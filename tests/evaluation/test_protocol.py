@@ -276,22 +276,27 @@ def stop_at(task, share=0.0):
     return on_progress
 
 
-RESUME = """
+WHOLE_AND_RESUMED = """
 import json, sys
 sys.path.insert(0, sys.argv[1])
 from helpers import *
 from unfading import Checkpoint, evaluate, learners
-out = []
-for method, stream in EVERY_CASE:
-    tasks = []
-    result = evaluate(learners.make(method), stream(), checkpoint=Checkpoint("saved"),
-                      on_progress=lambda task, done: tasks.append(task))
-    out.append([tasks[0], timeless(result)])
+out = {}
+for number, (method, stream) in enumerate(EVERY_CASE):
+    loaded, tasks = [], []
+    whole = evaluate(learners.make(method), stream(),
+                     on_progress=lambda *_: loaded.append({*sys.modules}))
+    resumed = evaluate(learners.make(method), stream(), checkpoint=Checkpoint(sys.argv[2]),
+                       on_progress=lambda task, done: tasks.append(task))
+    out[f"{number} {method}"] = {
+        "whole": timeless(whole), "resumed": timeless(resumed), "first_task": tasks[0],
+        "late_imports": sorted(loaded[-1] - loaded[0]),
+    }
 print(json.dumps(out))
 """
 
 
-def test_every_method_resumes_in_a_new_process(tmp_path):
+def test_in_a_new_process_every_method_resumes_and_no_training_time_includes_an_import(tmp_path):
     for method, stream in EVERY_CASE:
         with pytest.raises(KeyboardInterrupt):
             evaluate(
@@ -300,28 +305,13 @@ def test_every_method_resumes_in_a_new_process(tmp_path):
                 checkpoint=Checkpoint("saved", every=0),
                 on_progress=stop_at(2, 0.4),
             )
-    resumed = json.loads(subprocess.check_output([sys.executable, "-c", RESUME, ROOT / "tests"]))
-    for (method, stream), (first_task, result) in zip(EVERY_CASE, resumed, strict=True):
-        assert first_task >= 2, method
-        assert result == timeless(evaluate(learners.make(method), stream())), method
+    command = [sys.executable, "-c", WHOLE_AND_RESUMED, ROOT / "tests", "saved"]
+    runs = json.loads(subprocess.check_output(command))
+    assert len(runs) == len(EVERY_CASE)
+    for case, run in runs.items():
+        assert run["first_task"] >= 2 and run["resumed"] == run["whole"], case
+        assert run["late_imports"] == [], case
     assert not list((tmp_path / "saved").iterdir())
-
-
-IMPORTS_WHILE_LEARNING = """
-import sys
-sys.path.insert(0, sys.argv[1])
-from helpers import *
-from unfading import evaluate, learners
-for method, stream in EVERY_CASE:
-    loaded = []
-    evaluate(learners.make(method), stream(), on_progress=lambda *_: loaded.append({*sys.modules}))
-    print(*loaded[-1] - loaded[0])
-"""
-
-
-def test_no_training_time_includes_an_import():
-    late = subprocess.check_output([sys.executable, "-c", IMPORTS_WHILE_LEARNING, ROOT / "tests"])
-    assert late.split() == []
 
 
 @pytest.mark.parametrize("change", [{"lr": 0.01}, {"noise": 0.2}, {"seed": 1}])

@@ -3,7 +3,7 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import combinations
 from pathlib import Path
 
@@ -42,15 +42,20 @@ def test_just_the_pairs_with_different_jobs_combine():
                 learners.combine(first, second)
 
 
+@cache
+def briefly_trained(method, settings, on_classes):
+    """Many pairs are compared with the same single method."""
+    stream = partial(small_labels, children=2, orphans=0, train_rows=30)
+    recipe = ["steps=3,batch_size=16,trainer=torch,carry_optimizer=false", *settings]
+    if on_classes:
+        stream, recipe = small_classes, [*recipe, "loss=cross_entropy"]
+    return weights(learners.make(f"{method}:{','.join(recipe)}"), stream)
+
+
 @pytest.mark.parametrize(("first", "second"), PAIRS)
 def test_each_part_turned_off_leaves_the_other(first, second):
-    stream = partial(small_labels, children=2, orphans=0, train_rows=30)
-    recipe = "steps=3,batch_size=16,trainer=torch,carry_optimizer=false"
-    if second == "er-ace":
-        stream, recipe = small_classes, f"{recipe},loss=cross_entropy"
-
     def trained(method, *settings):
-        return weights(learners.make(f"{method}:{','.join([recipe, *settings])}"), stream)
+        return briefly_trained(method, settings, on_classes=second == "er-ace")
 
     def off(part):
         return f"{part}.total=0" if part in BUFFERS else f"{part}.strength=0"
@@ -140,7 +145,7 @@ def test_two_learners_as_parents_are_refused(parents):
 def test_a_model_opens_whose_settings_were_given_with_their_methods_name():
     table = {"a": np.arange(40), "y": np.arange(40) / 9}
     unfading.learn("model", table, "ewc+replay:steps=2,ewc.strength=5", target="y")
-    assert unfading.learn("model", table | {"a": np.arange(40) + 1}).status == "updated"
+    assert np.isfinite(unfading.predict("model", table)["prediction"].to_numpy()).all()
 
 
 def test_a_combination_is_stored_pickled_and_found_beside_a_study():
