@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -87,7 +88,7 @@ class Checkpoint:
         self.unwritten, self.written_at = None, time.monotonic()
 
 
-def _write_or_warn(path: Path, state: State, **about: str) -> None:
+def _write_or_warn(path: Path, state: State, **about: Any) -> None:
     try:
         write_state(path, state, code=own_code(), results_version=RESULTS_VERSION, **about)
     except OSError as error:  # a full disk must not end hours of training

@@ -1,15 +1,10 @@
-"""Earlier states of gradient learners, and of the Spec that every learner holds."""
+"""Earlier states of gradient learners."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from unfading.settings.base import is_ours
 from unfading.state.migrations.stored import VERSIONS, SavedObject, Stored, Upgrade
-
-
-def kind_of_spec(recipe: str) -> Any:
-    """A Spec of format 1 had no kind. On labels, its recipe's name told."""
-    return "class" if recipe.endswith("-classes") else "labels"
 
 
 def _with_a_training(saved: Stored) -> None:
