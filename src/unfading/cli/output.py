@@ -57,6 +57,3 @@ def _as_csv(rows: pl.DataFrame) -> str:
             stacklevel=2,
         )
     return pl.DataFrame(columns).write_csv()
-
-
-check_csv_target, write_csv = check_rows_target, write_rows

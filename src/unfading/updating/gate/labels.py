@@ -16,7 +16,7 @@ FEWEST_EXPECTED_ROWS = 7  # a class with so many to be expected has none once in
 FEWEST_MOVED_ROWS, MOST_PREDICTED_ROWS = 20, 50_000
 # How far a class's mean may lie from its earlier one, as a share of its variance, if it is the
 # same class. Where every label has changed in a plain table, drift may have moved them further.
-SAME_PLACE, SAME_PLACE_AFTER_DRIFT = 0.03, 0.5
+SAME_PLACE, SAME_PLACE_AFTER_DRIFT = 0.03, 1.0
 
 
 def misspelled(arrival: Arrival) -> str | None:
@@ -139,9 +139,9 @@ def _distance(arrival: Arrival, old: str, new: str) -> float | None:
     later = np.asarray(arrival.batch.x[rows])[:, : earlier.shape[1]]
     squares = np.square(earlier.mean(axis=0) - later.mean(axis=0))
     variances = (earlier.var(axis=0, ddof=1) + later.var(axis=0, ddof=1)) / 2
-    varies = (variances > 0) | (squares > 0)
+    varies = np.ptp(earlier, axis=0) > 0
     if not varies.any():
-        return -1.0
+        return None
     noise = (1 / len(earlier) + 1 / len(later)) * (1 + 3 * np.sqrt(2 / varies.sum()))
     return float(
         np.mean((squares[varies] / variances[varies].clip(min=1e-12)).clip(max=100)) - noise

@@ -28,8 +28,10 @@ def slipped(arrival: Arrival) -> str | None:
         scores = answers.predictions if answers.scores is None else answers.scores
         pairs = [(y == answers.classes[commonest], scores[:, commonest])]
     for column, (target, forecast) in enumerate(pairs):
-        lag = _clear_lag(_fit_at_each_lag(target, forecast, rows, 1), CLEAR_PEAK)
-        if not lag and len(y) >= 10 * NEAR and arrival.usual_skill()[column] > 0.3:
+        fits = _fit_at_each_lag(target, forecast, rows, 1)
+        lag = _clear_lag(fits, CLEAR_PEAK)
+        is_in_doubt = not lag and fits[0] < CLEAR_GAIN and arrival.usual_skill()[column] > 0.3
+        if is_in_doubt and len(y) >= 10 * NEAR:
             lag = _near_lag(_fit_at_each_lag(target, forecast, rows, LONG_STEP))
         if lag:
             way, distance = ("up", lag) if lag <= len(y) / 2 else ("down", len(y) - lag)

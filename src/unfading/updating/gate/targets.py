@@ -11,7 +11,7 @@ from unfading.updating.gate.skill import skill_of
 
 FAR_OFF = 5  # times the size that the model expects
 UNLIKE_THE_LAST = 2  # times the size of the last batch
-FEWEST_ROWS = 10
+FEWEST_ROWS, STRETCHES = 10, 10
 
 
 def constant(arrival: Arrival) -> str | None:
@@ -54,12 +54,8 @@ def other_units(arrival: Arrival) -> str | None:
     for column in np.flatnonzero((sizes > 0) & (expected > 0)):
         off = math.log(sizes[column] / expected[column])
         jump = math.log(sizes[column] / last[column]) if last[column] else off
-        spread = (
-            np.abs(y[:, column]).std() / np.abs(y[:, column]).mean()
-            if len(y) >= FEWEST_ROWS
-            else 1.0
-        )
-        chance = 4 * spread / math.sqrt(len(y))
+        forecast = answers.predictions[:, column] if answers else np.ones(len(y))
+        chance = 4 * _error_of_size(np.abs(y[:, column]), np.abs(forecast))
         is_far = abs(off) > max(math.log(FAR_OFF), chance)
         if is_far and jump * np.sign(off) > max(math.log(UNLIKE_THE_LAST), chance):
             return (
@@ -68,6 +64,16 @@ def other_units(arrival: Arrival) -> str | None:
                 "Is it in other units?"
             )
     return None
+
+
+def _error_of_size(sizes: Array, forecast: Array) -> float:
+    """Its relative standard error, from stretches of rows, since some targets come in bursts."""
+    if len(sizes) < FEWEST_ROWS:
+        return 1 / math.sqrt(len(sizes))
+    unexplained = sizes / sizes.mean() - (forecast / forecast.mean() if forecast.any() else 1)
+    stretches = [each.mean() for each in np.array_split(unexplained, STRETCHES)]
+    errors = unexplained.std() / math.sqrt(len(sizes)), np.std(stretches) / math.sqrt(STRETCHES)
+    return float(max(errors))
 
 
 def _usual_ratio(arrival: Arrival) -> Array:
