@@ -1,9 +1,7 @@
 """How a model reads its tables: with one fitted reader, and checks that each table still fits."""
 
-import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, ClassVar
 from warnings import warn
@@ -23,12 +21,20 @@ from unfading.readers.tables.columns import Cells, Table
 from unfading.readers.tables.grid import Dialect, name_key
 from unfading.readers.tables.periods import row_dates, time_column
 from unfading.readers.tables.supervised import Examples, named_columns
-from unfading.streams.holdout import groupings_of
-from unfading.streams.image_inputs import ImageSettings
 from unfading.streams.stream import only_text_is_read
 from unfading.updating.backbone_check import KnownBackbone, checked_probe
-from unfading.updating.batches import BatchSettings, NewRows, refuse_settings
-from unfading.updating.row_keys import RowKeys
+from unfading.updating.batches import BatchSettings, NewRows
+from unfading.updating.former_settings import settings_as_before
+from unfading.updating.table_checks import (
+    check_columns,
+    check_filled,
+    check_settings,
+    check_unchanged,
+    gap_share,
+    name_keys,
+    new_columns,
+)
+from unfading.updating.table_rows import unencoded_rows
 
 
 @dataclass
@@ -81,9 +87,12 @@ class TableReading(TableReader):
         named = [
             part
             for name in given.target
-            for part in ([name] if name_key(name) in _keys(self.target) else name.split(","))
+            for part in ([name] if name_key(name) in name_keys(self.target) else name.split(","))
         ]
-        return (not named or _keys(named) == _keys(self.target)) and given.kind in (None, self.kind)
+        return (not named or name_keys(named) == name_keys(self.target)) and given.kind in (
+            None,
+            self.kind,
+        )
 
     def to_learn(
         self, data: Any, settings: BatchSettings, learner: Learner, seed: int, known: Sequence[str]
@@ -93,12 +102,12 @@ class TableReading(TableReader):
         is_encoded = not (learner.takes_columns() or learner.takes_raw_inputs())
         named = named_columns(table, settings.features)
         if not is_first:
-            self._check_columns(table, [*self.target, *self._needed_columns()])
-            self._check_unchanged(table, settings)
+            check_columns(self, table, [*self.target, *self.needed_columns()])
+            check_unchanged(self, table, settings)
         elif self.predecessor:
             named = named if named else self.predecessor.named
-            settings = self.predecessor._as_before(table, settings, is_encoded)
-        self._check_settings(settings, learner, is_encoded)
+            settings = settings_as_before(self.predecessor, table, settings, is_encoded)
+        check_settings(self, settings, learner, is_encoded)
         self._note_categories(table, settings)
         present = [name for name in self.named_categories if table.find(name)]
         settings = settings.model_copy(update={"categories": tuple(present)})
@@ -110,7 +119,7 @@ class TableReading(TableReader):
             self.named, self.predecessor, self.text_prefix = named, None, settings.text_prefix
             examples = self._chosen_inputs(examples, learner, warnings)
         time = self._time_of(table)
-        batch = self._unencoded(table, examples, time, warnings)
+        batch = unencoded_rows(self, table, examples, time, warnings)
         if is_first:
             train = rows[~batch.held(settings, seed)]
             warnings += leak_warnings(examples, train)
@@ -131,10 +140,10 @@ class TableReading(TableReader):
     ) -> tuple[Array | TableRows, pl.DataFrame]:
         """Inputs, and the rows that they came from."""
         table = self.open(data, dialect)
-        self._check_columns(table, self._needed_columns())
+        check_columns(self, table, self.needed_columns())
         cells, prose = self.cells(table)
         if not is_one_record:
-            self._check_filled(table, {**cells, **prose})
+            check_filled(self, table, {**cells, **prose})
         said = [] if self.own_columns else self.encoder.unfamiliar(cells, self.later_categories)
         x = self._inputs(cells, prose, table.rows, said)
         for message in (*table.sheets[0].warnings, *table.warnings, *said):
@@ -192,52 +201,6 @@ class TableReading(TableReader):
         sheet = replace(sheet, frame=sheet.frame.rename(names), numbers=numbers)
         return Table([sheet], table.dialect, table.detected_formats)
 
-    def _as_before(self, table: Table, given: BatchSettings, is_encoded: bool) -> BatchSettings:
-        """Settings with which a new model reads as this one does, unless others are given."""
-        target, dropped, text = (
-            named_columns(table, each) for each in (given.target, given.drop, given.text)
-        )
-        taken = _keys([*target, *dropped, *text])
-        inputs = [*(self.own_columns or self.columns), *filter(table.find, self.left_out)]
-        inputs = [name for name in inputs if table.find(name) or name in self._needed_columns()]
-        before: dict[str, Any] = {
-            "target": self.target,
-            "features": [name for name in inputs if name_key(name) not in taken],
-            "text": [
-                name for name in self.text if name_key(name) not in _keys([*target, *dropped])
-            ],
-        }
-        if self.has_target(given):
-            before["kind"] = self.kind
-        if self.text_model and is_encoded and (before["text"] or text):
-            before |= {"backbone": self.text_model, "text_prefix": self.text_prefix}
-        chosen = before | {key: getattr(given, key) for key in given.model_fields_set}
-        kept = [
-            name
-            for name in self._categories_in(table)
-            if name_key(name) not in taken - _keys(target)
-        ]
-        return given.model_copy(update=chosen | {"categories": (*kept, *given.categories)})
-
-    def _categories_in(self, table: Table) -> list[str]:
-        """A column stays one of categories, unless it has none of its old ones any more."""
-        kept = list(filter(table.find, self.named_categories))
-        for feature in self.encoder.features:
-            known = [*feature.categories, *self.later_categories.get(feature.name, ())]
-            if known and table.find(feature.name) and table.texts(feature.name).is_in(known).any():
-                kept.append(feature.name)
-        return kept
-
-    def _check_settings(self, settings: BatchSettings, learner: Learner, is_encoded: bool) -> None:
-        if self.text or settings.text:
-            refuse_settings(settings, ImageSettings, "a table", "backbone", "backbone_device")
-        else:
-            refuse_settings(settings, ImageSettings, "a table without --text")
-            if settings.text_prefix is not None:
-                raise InputError("The setting 'text_prefix' has no meaning without --text.")
-        if settings.backbone and not is_encoded:
-            raise InputError(f"{learner.name} gets the text as it is, so it takes no --backbone.")
-
     def _note_categories(self, table: Table, settings: BatchSettings) -> None:
         named = [*self.named_categories, *named_columns(table, settings.categories)]
         self.named_categories = list(dict.fromkeys(named))
@@ -265,39 +228,6 @@ class TableReading(TableReader):
             self.time = time_column(dates)
         return dates.get(table.find(self.time) or "") if self.time else None
 
-    def _unencoded(
-        self, table: Table, examples: Examples, time: Array | None, warnings: list[str]
-    ) -> NewRows:
-        targets, rows = examples.targets, examples.targets.known
-        # Dates other than the row's own may be those of the export.
-        inputs = [
-            None if examples.types[name] == "date" else c for name, c in examples.cells.items()
-        ]
-        ids = [table.texts(name) for name in self.left_out if table.find(name)]
-        keys = RowKeys.of_table([*inputs, *examples.prose.values()], time, ids, table.rows)
-        y = (
-            targets.y[rows]
-            if targets.classes is None
-            else np.array(targets.classes)[targets.y[rows]]
-        )
-        if joined := [name for name in targets.classes or () if "|" in name or name[0] in "[{"]:
-            warnings.append(f"learn takes one class a row, so '{joined[0]}' is a class of its own.")
-        classes = [] if targets.classes is None else targets.classes
-        return NewRows(
-            np.zeros((len(rows), 0)),
-            y,
-            keys[rows].with_targets(y, classes),
-            warnings,
-            None if time is None else time[rows],
-            tuple(each[rows] for each in groupings_of(examples)),
-            {
-                name: cells[rows]
-                if examples.types[name] == "number"
-                else np.full(len(rows), np.nan)
-                for name, cells in examples.cells.items()
-            },
-        )
-
     def _are_familiar(self, cells: Mapping[str, Cells], rows: int) -> Array:
         is_familiar = np.ones(rows, dtype=bool)
         for feature in self.encoder.features:
@@ -310,7 +240,7 @@ class TableReading(TableReader):
         self.extend(examples, examples.targets.known, may_grow=learner.can_add_inputs())
         for name, cells in {**examples.cells, **examples.prose}.items():
             if examples.types.get(name) != "empty":
-                self.gaps[name] = max(self.gaps.get(name, 0), _gap_share(cells))
+                self.gaps[name] = max(self.gaps.get(name, 0), gap_share(cells))
         if not self.own_columns:
             taught = {
                 name: column[examples.targets.known] for name, column in examples.cells.items()
@@ -319,21 +249,8 @@ class TableReading(TableReader):
             self.later_categories = self.encoder.later_categories(taught, self.later_categories)
             warnings += self.encoder.warnings(examples.cells)
 
-    def _needed_columns(self) -> list[str]:
+    def needed_columns(self) -> list[str]:
         return [name for name in self.columns if self.encoder.types.get(name) != "empty"]
-
-    def _check_filled(self, table: Table, cells: Mapping[str, Cells]) -> None:
-        """A column may be empty only if the model has learned from enough gaps to expect that."""
-        empty = [
-            name
-            for name in self._needed_columns()
-            if _gap_share(cells[name]) == 1 and self.gaps.get(name, 0) ** table.rows < 0.001
-        ]
-        if empty:
-            raise InputError(
-                f"{table.sheets[0].name} has no value at all in {some_of(map(repr, empty))}, "
-                "which the model needs."
-            )
 
     def _inputs(
         self,
@@ -351,25 +268,8 @@ class TableReading(TableReader):
             self.text_probe = checked_probe(model, known, warnings)
         return self.transform(cells, self.embed(prose, warnings, device), rows)
 
-    def _new_columns(self, table: Table) -> list[str]:
-        known = _keys([*self.columns, *self.target, *(self.unused or ())])
-        return [name for name in table.names if name_key(name) not in known]
-
-    def _check_columns(self, table: Table, needed: list[str]) -> None:
-        lacking = [name for name in needed if not table.find(name)]
-        if not lacking:
-            return
-        new, sheet = self._new_columns(table), table.sheets[0]
-        sentences = [f"{sheet.name} lacks {some_of(map(repr, lacking))}, which the model needs."]
-        if nearest := get_close_matches(lacking[0], new, n=1, cutoff=0):
-            sentences.append(
-                f"It has {some_of(map(repr, new))}, which the model does not know. If a column "
-                f"was renamed, add --rename {shlex.quote(f'{lacking[0]}={nearest[0]}')}."
-            )
-        raise InputError(" ".join([*sentences, *sheet.warnings]))
-
     def _note_columns(self, table: Table) -> list[str]:
-        new, known = self._new_columns(table), self.unused
+        new, known = new_columns(self, table), self.unused
         self.unused = new if known is None else known + new
         if known is None or not new:
             return []
@@ -377,35 +277,3 @@ class TableReading(TableReader):
             f"New columns, which the model cannot use: {some_of(map(repr, new), 12)}. To use "
             "them, build the model again with --fresh and --features."
         ]
-
-    def _check_unchanged(self, table: Table, settings: BatchSettings) -> None:
-        inputs = _keys(self.columns)
-        texts = _keys(name for name, each in self.encoder.types.items() if each == "text")
-        target, features, drop, categories, text = (
-            _keys(named_columns(table, getattr(settings, part)))
-            for part in ("target", "features", "drop", "categories", "text")
-        )
-        differs = {
-            "--target": bool(target) and target != _keys(self.target),
-            "--kind": settings.kind not in (None, self.kind),
-            "--features": bool(features) and features - drop | _keys(self.text) != inputs,
-            "--text": bool(text) and text != _keys(self.text),
-            "text_prefix": settings.text_prefix not in (None, self.text_prefix),
-            "--drop": bool(drop & inputs),
-            "--categories": bool(categories & _keys(self._needed_columns()) - texts),
-        }
-        changed = [flag for flag in differs if differs[flag]]
-        if changed:
-            raise InputError(
-                f"{changed[0]} cannot change once a model exists: this one predicts "
-                f"{some_of(self.target)} from {some_of(self.columns, 12)}. --fresh builds it again."
-            )
-
-
-def _gap_share(cells: Cells) -> float:
-    gaps = cells.null_count() if isinstance(cells, pl.Series) else np.isnan(cells).sum()
-    return float(gaps / len(cells))
-
-
-def _keys(names: Iterable[str]) -> set[str]:
-    return {name_key(name) for name in names}
