@@ -67,7 +67,8 @@ def check_unchanged(reading: "TableReading", table: Table, settings: BatchSettin
     if changed:
         raise InputError(
             f"{changed[0]} cannot change once a model exists: this one predicts "
-            f"{some_of(reading.target)} from {some_of(reading.columns, 12)}. --fresh builds it again."
+            f"{some_of(reading.target)} from {some_of(reading.columns, 12)}. "
+            "--fresh builds it again."
         )
 
 
