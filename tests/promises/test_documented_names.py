@@ -10,8 +10,7 @@ import unfading
 from helpers import ROOT
 from unfading.cli import app
 
-# The page on upgrading names what is gone.
-PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - {ROOT / "docs/upgrading.md"})]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # Programs rely on these. To take one out, give its upgrade step in the changelog.
 PROMISED = """
     Checkpoint Evaluator Learner Learner.Settings Lesson Lesson.batches Lesson.dataset Spec
