@@ -185,6 +185,7 @@ def test_a_folder_must_hold_one_model():
 def test_the_saved_output_of_simple_evaluate_is_a_run():
     for name, count in (("old", 80), ("new", 10)):
         report = report_of({"piqa": right_on(count)})
+        report["samples"]["piqa"][0]["doc_id"] = "0"
         Path(f"{name}.json").write_text(json.dumps(report, sort_keys=True, indent=1))
     assert unfading.compare("old.json", "new.json").overall["change"] == approx(-0.7)
 

@@ -140,7 +140,7 @@ class TaskLog:
         """One for each question and filter. Every column but `doc_id` is text."""
         assert self.samples
         metrics = {metric for metric, _ in self.scores}
-        schema = {**dict.fromkeys([*_TEXTS, *metrics], pl.String), "doc_id": pl.Int64}
+        schema = dict.fromkeys(["doc_id", *_TEXTS, *metrics], pl.String)
         try:
             if isinstance(self.samples, Path):
                 content = self.samples.read_bytes()
@@ -153,6 +153,8 @@ class TaskLog:
             source = self.samples if isinstance(self.samples, Path) else "its samples"
             reason = str(error).partition("\n")[0]
             raise InputError(f"cannot read {source}: {reason:.200}") from None
+        ids = rows["doc_id"].cast(pl.Float64, strict=False).cast(pl.Int64, strict=False)
+        rows = rows.with_columns(ids)
         # Before 0.4.7, a question came once for each filter in turn.
         if rows["filter"].null_count():
             listed = [_mapping(each).get("name") for each in _list(self.config.get("filter_list"))]
