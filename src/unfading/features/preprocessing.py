@@ -12,6 +12,9 @@ _DECIDING = (
     "size", "crop_size", "crop_pct", "resample", "rescale_factor", "image_mean", "image_std",
     "do_resize", "do_center_crop", "do_rescale", "do_normalize",
 )  # fmt: skip
+_OF_VALUES = ("resample", "do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std")
+_NORMALISING = ("do_normalize", "include_top", "rescale_offset")  # the last two are EfficientNet's
+_OF_OWN_KIND = ("do_flip_channel_order", "include_top", "rescale_offset")
 
 
 class Preprocessing(Settings):
@@ -33,6 +36,7 @@ def timm_processor(config: dict[str, Any]) -> Any:
     return _plain_processor(
         asked["input_size"][-1],
         asked.get("crop_pct", 0.875),
+        stretches=asked.get("crop_mode") == "squash",
         resample=_resampling(asked.get("interpolation", "bicubic")),
         image_mean=asked["mean"],
         image_std=asked["std"],
@@ -43,15 +47,17 @@ def adjusted(processor: Any, image_size: int | None, chosen: Preprocessing) -> A
     """The model's image processor, with what the user chose in place of its own settings."""
     settings = json.loads(processor.to_json_string())
     if not chosen.normalize:
-        settings |= {"do_normalize": False, "do_rescale": True, "rescale_factor": 1 / 255}
+        settings |= {key: False for key in _NORMALISING if key in settings}
+        settings |= {"do_rescale": True, "rescale_factor": 1 / 255}
     if chosen.resample:
         settings["resample"] = _resampling(chosen.resample)
     if chosen.crop is not None:
-        if chosen.normalize and any(settings.get(key) for key in _UNUSUAL):
+        if any(settings.get(key) for key in _OF_OWN_KIND):
             raise InputError("This backbone prepares images in its own way, and takes no crop.")
         kept = {key: settings[key] for key in _OF_VALUES if settings.get(key) is not None}
         kept.setdefault("do_normalize", False)
-        return _plain_processor(image_size or _side_of_output(processor), chosen.crop, **kept)
+        side = image_size or _side_of_output(processor)
+        return _plain_processor(side, chosen.crop or 1, stretches=not chosen.crop, **kept)
     if image_size:
         # Left alone, a processor's own crop would undo the new size.
         square = {"height": image_size, "width": image_size}
@@ -65,15 +71,11 @@ def adjusted(processor: Any, image_size: int | None, chosen: Preprocessing) -> A
     return type(processor).from_dict(settings) if is_changed else processor
 
 
-_OF_VALUES = ("resample", "do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std")
-_UNUSUAL = ("do_flip_channel_order", "include_top", "rescale_offset")
-
-
-def _plain_processor(side: int, crop: float, **of_values: Any) -> Any:
+def _plain_processor(side: int, crop: float, stretches: bool, **of_values: Any) -> Any:
     import transformers
 
-    square = {"height": side, "width": side}
-    size = {"shortest_edge": int(side / crop)} if crop else square
+    resized, square = int(side / crop), {"height": side, "width": side}
+    size = {"height": resized, "width": resized} if stretches else {"shortest_edge": resized}
     return transformers.BitImageProcessor(size=size, crop_size=square, **of_values)
 
 

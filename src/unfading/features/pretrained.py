@@ -149,14 +149,14 @@ def _load(name: str) -> tuple[Any, Any, set[str]]:
     try:
         stored = transformers.PretrainedConfig.get_config_dict(name)[0]
         if is_timm(stored):
-            model, loading = load_timm_vit(name, stored)
+            model, loading = load_timm_vit(transformers, name, stored)
             processor = timm_processor(stored)
         else:
-            model, loading = _load_transformers_model(name)
+            model, loading = _load_transformers_model(transformers, name)
             processor = transformers.AutoImageProcessor.from_pretrained(
                 name, trust_remote_code=False
             )
-    except (OSError, ValueError, ImportError, RuntimeError, SafetensorError) as error:
+    except (OSError, KeyError, ValueError, ImportError, RuntimeError, SafetensorError) as error:
         reason = first_line(error)
         raise InputError(f"Cannot load the backbone '{name}': {reason}") from None
     missing = set(loading["missing_keys"])
@@ -171,14 +171,13 @@ def _load(name: str) -> tuple[Any, Any, set[str]]:
     return with_named_outputs(model).eval(), processor, missing
 
 
-def _load_transformers_model(name: str) -> tuple[Any, dict[str, Any]]:
+def _load_transformers_model(transformers: Any, name: str) -> tuple[Any, Any]:
     import torch
-    import transformers
 
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     if hasattr(config, "mask_ratio"):  # a masked autoencoder would hide most of each image
         config.mask_ratio = 0.0
-    loaded: tuple[Any, dict[str, Any]] = transformers.AutoModel.from_pretrained(
+    model, loading = transformers.AutoModel.from_pretrained(
         name, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
     )
-    return loaded
+    return model, loading

@@ -30,10 +30,9 @@ def is_timm(config: dict[str, Any]) -> bool:
     return config.get("model_type") == "timm_wrapper" or "pretrained_cfg" in config
 
 
-def load_timm_vit(name: str, config: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+def load_timm_vit(transformers: Any, name: str, config: dict[str, Any]) -> tuple[Any, Any]:
     """The model, and transformers' report of the weights that it lacks."""
     import torch
-    import transformers
     from safetensors.torch import load_file
 
     architecture = config.get("architecture", "")
@@ -63,7 +62,7 @@ def load_timm_vit(name: str, config: dict[str, Any]) -> tuple[Any, dict[str, Any
         num_channels=channels,
         qkv_bias="encoder.layer.0.attention.attention.query.bias" in weights,
     )
-    loaded: tuple[Any, dict[str, Any]] = transformers.ViTModel.from_pretrained(
+    model, loading = transformers.ViTModel.from_pretrained(
         None,
         config=layout,
         state_dict=weights,
@@ -71,7 +70,7 @@ def load_timm_vit(name: str, config: dict[str, Any]) -> tuple[Any, dict[str, Any
         dtype=torch.float32,
         output_loading_info=True,
     )
-    return loaded
+    return model, loading
 
 
 def _renamed(weights: dict[str, Any]) -> dict[str, Any]:
