@@ -62,7 +62,7 @@ def architectures(configs, slow):
 
 @pytest.mark.parametrize(
     "kind",
-    architectures(TEXT_CONFIGS, "T5M|XL|Electra|Modern|ConvB|Funnel|Longf|OPT|Bloom|GPTN|Qwen"),
+    architectures(TEXT_CONFIGS, "T5M|XLM|Modern|ConvB|Funnel|Longf|OPT|GPTN|Qwen"),
 )
 def test_each_kind_of_text_model_trains_and_a_row_does_not_depend_on_its_batch(kind):
     network, stream = save_text_model(kind=kind), text_stream()
@@ -71,7 +71,7 @@ def test_each_kind_of_text_model_trains_and_a_row_does_not_depend_on_its_batch(k
 
 
 @pytest.mark.parametrize(
-    "kind", architectures(IMAGE_CONFIGS, "Cvt|Mobile|Data2|Dinov2W|Swinv2|RegNet|Pool|Seg|DeiT")
+    "kind", architectures(IMAGE_CONFIGS, "Cvt|Mobile|Data2|Dinov2W|Swinv2|RegNet|Pool|Seg")
 )
 def test_each_kind_of_image_model_trains(kind):
     network, stream = save_image_model(kind=kind), image_stream()
