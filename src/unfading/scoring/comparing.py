@@ -35,10 +35,10 @@ from unfading.metrics.kinds import NUMBERS, Kind
 from unfading.metrics.metric import Answers, Metric
 from unfading.readers.harness_logs import is_run
 from unfading.readers.tables.columns import Table
-from unfading.readers.tables.periods import group_names
+from unfading.readers.tables.periods import column_and_period, group_names
 from unfading.runtime.files import user_path
 from unfading.scoring.language_models import PairedRuns
-from unfading.scoring.pairing import Pair, read_pair
+from unfading.scoring.pairing import Pair, distinct_rows, read_pair
 from unfading.scoring.reading import (
     PredictionSettings,
     are_scores,
@@ -215,18 +215,21 @@ def _segments(pair: Pair, given: tuple[str, ...]) -> tuple[list[RowGroup], Array
     groups, times = [], None
     for by in dict.fromkeys(spelled):
         is_in_old = pair.old.find(by) or pair.old.find(by.rpartition(":")[0])
-        cells, own_times = group_names(pair.old if is_in_old else pair.new, by)
-        groups += _groups_by(by, cells.fill_null("(empty)"))
-        times = own_times if times is None else times
+        table = pair.old if is_in_old else pair.new
+        distinct, of_row = distinct_rows(table, column_and_period(table, by)[0])
+        cells, own_times = group_names(distinct, by)
+        groups += _groups_by(by, cells.fill_null("(empty)"), of_row)
+        if times is None and own_times is not None:
+            times = own_times[of_row]
     return groups, times
 
 
-def _groups_by(spelled: str, cells: pl.Series) -> list[RowGroup]:
+def _groups_by(spelled: str, cells: pl.Series, of_row: Array) -> list[RowGroup]:
     names = cells.unique().sort().to_list()
     advice = "For dates, add a period, such as :month."
     check_limit("categories in one column", len(names), f"--by {spelled}", advice)
     numbers = cells.cast(pl.Enum(names)).to_physical().to_numpy()
-    groups = rows_by_group(numbers, len(names), np.arange(len(cells)))
+    groups = rows_by_group(numbers[of_row], len(names), np.arange(len(of_row)))
     return [RowGroup(spelled, name, rows) for name, rows in zip(names, groups, strict=True)]
 
 

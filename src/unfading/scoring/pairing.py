@@ -99,6 +99,17 @@ def _taken(table: Table, rows: Array | slice) -> Table:
     return taken
 
 
+def distinct_rows(table: Table, column: str) -> tuple[Table, Array]:
+    """A row for each different cell of the column, and where each row's cell is among those."""
+    cells = table.sheets[0].frame[column].to_frame("cell")
+    first = cells["cell"].arg_unique()
+    numbered = cells[first].with_row_index()
+    of_row = cells.join(numbered, on="cell", how="left", nulls_equal=True, maintain_order="left")
+    distinct = _taken(table, first.to_numpy())
+    distinct.warnings = table.warnings
+    return distinct, of_row["index"].to_numpy()
+
+
 def _last_stage(table: Table, warnings: list[str]) -> Table:
     """`--save-predictions` writes the predictions after every task."""
     if not ({"stage", "task_id"} <= set(table.names) and any(map(table.find, TRUTHS))):
