@@ -115,10 +115,13 @@ def test_a_few_corrected_labels_in_a_cumulative_export_replace_the_old_ones():
 def test_another_method_refuses_a_correction_and_gives_the_command(cli):
     line(fee=5).write_csv("jan.csv")
     line().write_csv("jan mended.csv")
-    cli("learn m jan.csv --target y -m", SMALL)
+    NOISE[400:].with_columns(y=100 + 20 * pl.col("a")).write_csv("feb.csv")
+    cli("learn m jan.csv feb.csv --target y -m", SMALL)
     refused = cli("learn m", ["jan mended.csv"])
     assert refused.status == 3
-    assert "unfading learn MODEL 'jan mended.csv' --fresh" in " ".join(refused.err.split())
+    assert "unfading learn MODEL 'jan mended.csv' feb.csv --fresh" in " ".join(refused.err.split())
+    rebuilt = unfading.learn("m", ["jan mended.csv", "feb.csv"], fresh=True)
+    assert "now without jan.csv" in rebuilt.message
 
 
 def test_rows_that_come_again_with_finer_labels_stay_on_their_side():

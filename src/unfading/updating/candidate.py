@@ -114,11 +114,16 @@ class Candidate:
             )
         else:
             return None
-        files = [each.name for each in self.saved.batches if each.name not in wrong] + [name]
+        files = [each.name for each in self.saved.batches]
+        if not known.untraceable and _covers(known):
+            files = list(dict.fromkeys(name if each in wrong else each for each in files))
         command = (
             f"unfading learn MODEL {shlex.join(files) if len(files) <= 6 else 'FILE...'} --fresh"
         )
-        return f"{cause} Build the model again from the right files, as in `{command}`."
+        return (
+            f"{cause} Build the model again from the right files, as in `{command}`. With "
+            "--accept, both versions would count."
+        )
 
     def _correct(self, correction: Correction, batch: NewRows, name: str) -> None:
         saved, earlier, y = self.saved, correction.batch, batch.y[correction.rows]
@@ -211,6 +216,12 @@ class Candidate:
         if saved.reading.columns and len(saved.batches) == 1:
             message += f" The inputs are now fixed: {some_of(saved.reading.columns, 20)}."
         return message
+
+
+def _covers(known: KnownRows) -> bool:
+    """Whether the new file can stand in for the batches that it corrects."""
+    earlier_rows = sum(each.batch.learned_rows + len(each.batch.y) for each in known.corrections)
+    return bool(len(known.is_repeat) >= 0.9 * earlier_rows)
 
 
 def _can_correct(learner: Learner) -> bool:

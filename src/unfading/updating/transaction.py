@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from unfading.contract import import_for_learning
-from unfading.errors import InputError
+from unfading.errors import InputError, some_of
 from unfading.metrics.chosen import Metrics
 from unfading.runtime.isolation import isolated
 from unfading.store.learners import untrained_learner
@@ -46,6 +46,7 @@ class Transaction:
     def __init__(self, command: Command, stored: dict[str, Any] | None) -> None:
         self.command, self.has_changed = command, False
         self.is_built_again = bool(stored and command.fresh)
+        self.former_batches = [batch["name"] for batch in stored["batches"]] if stored else []
         self.replaced: Replaced | None = None
         self.remembered: tuple[Any, ...] = ()
         self.warnings: list[str] = []
@@ -168,7 +169,8 @@ class Transaction:
             left = "No model was made"
         if len(self.command.sources) > 1:
             left += f": none of the {len(self.command.sources)} batches was learned"
-        return f"{refusal} {left}. If you have checked the data and want it learned, add --accept."
+        advice = " If you have checked the data and want it learned, add --accept."
+        return f"{refusal} {left}.{'' if '--accept' in str(refusal) else advice}"
 
     def _success(self, candidate: Candidate) -> tuple[str, str]:
         has_learned = len(self.saved.batches) > self.learned_before
@@ -181,6 +183,9 @@ class Transaction:
             ]
         if self.is_built_again:
             last = ["The model was built again."]
+            names = {batch.name for batch in self.saved.batches}
+            if dropped := [name for name in self.former_batches if name not in names]:
+                last = [f"The model was built again, now without {some_of(dropped)}."]
         if (
             self.has_changed
             and self.settings.undo_steps
