@@ -172,6 +172,7 @@ def test_the_line_of_all_rows_takes_no_metric_for_its_score():
 
     overall = compared(both(80, 60), both(60, 80)).overall
     assert (overall["rows"], overall["old"], overall["new"]) == approx((200, 0.7, 0.7))
+    assert overall["right_to_wrong"] == 20
 
 
 def test_a_folder_must_hold_one_model():

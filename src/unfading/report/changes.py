@@ -103,10 +103,10 @@ def change_markdown(comparison: Comparison) -> str:
     changes, verdict = [comparison.overall, *comparison.groups], gate_verdict(comparison)
     parts = [f"**{markdown_text(verdict)}**"] if verdict else []
     parts.append(markdown_text(" ".join(change_findings(comparison))))
+    parts.append("\n".join(f"- {markdown_text(each)}" for each in comparison.warnings))
     parts.append(change_table(changes[:MOST_IN_MARKDOWN]).markdown().rstrip())
     if len(changes) > MOST_IN_MARKDOWN:
         parts.append(f"{len(changes) - MOST_IN_MARKDOWN:,} more groups are in `--json`.")
-    parts.append("\n".join(f"- {markdown_text(each)}" for each in comparison.warnings))
     parts.append(markdown_text(change_note(comparison)))
     return "\n\n".join(filter(None, parts))
 

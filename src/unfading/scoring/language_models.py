@@ -160,8 +160,8 @@ class PairedRuns:
         logs = self.old[name], self.new[name]
         if reason := checks.broken_likelihoods(old["filtered_resps"], new["filtered_resps"]):
             return reason
-        if any(log.questions not in (None, old.height) for log in logs):
-            return _DISAGREE
+        if said := [log.questions for log in logs if log.questions not in (None, old.height)]:
+            return f"{_DISAGREE} (the samples have {old.height:,} questions of {said[0]:,})"
         if not (old["prompt_hash"] != new["prompt_hash"]).any():
             return None
         if all(log.has_chat_template for log in logs) or self._is_ignored(checks.PROMPTS):
@@ -258,7 +258,9 @@ class PairedRuns:
                 by_task.setdefault(name, []).append(line.paired)
         if not by_task:
             return _unpaired(None, math.nan, math.nan, UNKNOWN)
-        return _joined([_averaged(each) for each in by_task.values()]).change(ALPHA)
+        overall = _joined([_averaged(each) for each in by_task.values()]).change(ALPHA)
+        lost = pl.concat(self.listed).select("task", "doc_id").n_unique()  # under any of its scores
+        return overall | {"right_to_wrong": lost}
 
 
 _DISAGREE = "its samples disagree with the results files, so the logs may have been cut or mixed up"
