@@ -9,13 +9,13 @@ import torch
 from avalanche.benchmarks import benchmark_from_datasets
 from avalanche.benchmarks.utils import AvalancheDataset, DataAttribute
 from avalanche.training import Naive
-from avalanche.training.plugins import EvaluationPlugin, EWCPlugin, ReplayPlugin
+from avalanche.training.plugins import EvaluationPlugin, ReplayPlugin
 from torch import nn
 from torch.utils.data import TensorDataset
 
-folder, method = sys.argv[1:]
+folder, method, seed = sys.argv[1:]
 torch.set_num_threads(1)
-torch.manual_seed(0)
+torch.manual_seed(int(seed))
 
 
 def parts(split: str) -> list[tuple[torch.Tensor, torch.Tensor]]:
@@ -30,7 +30,7 @@ def experience(x: torch.Tensor, y: torch.Tensor) -> AvalancheDataset:
 
 
 network = nn.Sequential(nn.Linear(6, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 1))
-plugins = {"naive": [], "ewc": [EWCPlugin(50)], "replay": [ReplayPlugin(320, 64, 64)]}[method]
+plugins = {"naive": [], "replay": [ReplayPlugin(320, 64, 64)]}[method]
 strategy = Naive(
     model=network,
     optimizer=torch.optim.Adam(network.parameters(), lr=1e-3),
@@ -43,21 +43,11 @@ tests, seconds, matrix = parts("test"), 0.0, []
 stream = benchmark_from_datasets(train=[experience(*part) for part in parts("train")]).train_stream
 for number, task in enumerate(stream):
     strategy.train_epochs = 38 if number and method == "replay" else 75  # about 300 steps
-    started = time.perf_counter()
+    started = time.process_time()
     strategy.train(task)
-    seconds += time.perf_counter() - started
+    seconds += time.process_time() - started
     with torch.no_grad():
         matrix.append(
             [float(1 - ((network(x) - y) ** 2).mean() / y.var(correction=0)) for x, y in tests]
         )
-steps = strategy.clock.train_iterations
-print(
-    json.dumps(
-        {
-            "seconds": seconds,
-            "steps": steps,
-            "acc": np.mean(matrix[-1]),
-            "la": np.trace(matrix) / 10,
-        }
-    )
-)
+print(json.dumps({"seconds": seconds, "acc": np.mean(matrix[-1])}))
