@@ -149,3 +149,25 @@ def test_the_months_of_a_real_table_pass(data):
     )
     update = unfading.learn("m", months, "ridge:features=300", target="cnt")
     assert update.status == "created" and len(update.batches) == 24
+
+
+def test_fresh_finds_one_broken_night_among_known_rows():
+    unfading.learn("m", amounts(0, 1800), SMALL, target="y")
+    export = pl.concat([amounts(0, 1800), amounts(1, 60).with_columns(y * 100)])
+    assert "other units" in unfading.learn("m", export, fresh=True).message
+
+
+def test_a_hierarchy_excuses_only_finer_and_coarser_labels():
+    unfading.learn("m", kinds(0), SMALL, target="y", hierarchy={"pet": ["cat", "dog"], "emu": []})
+    for fault in (y.replace({"cat": "emu", "emu": "cat"}), y.str.replace(".*", "dog")):
+        assert unfading.learn("m", kinds(1).with_columns(fault)).status == "refused"
+    coarser = kinds(1).with_columns(y.replace({"cat": "pet", "dog": "pet"}))
+    assert unfading.learn("m", coarser).status == "updated"
+
+
+def test_an_empty_input_is_refused_if_the_model_needs_it():
+    tables = [amounts(seed).with_columns(idle=pl.col("warmth").shuffle(0)) for seed in range(2)]
+    unfading.learn("m", tables[0], SMALL, target="y")
+    update = unfading.learn("m", tables[1].with_columns(price=None))
+    assert "no value at all in 'price'" in update.message
+    assert unfading.learn("m", tables[1].with_columns(idle=None)).status == "updated"

@@ -73,3 +73,11 @@ def test_another_target_gets_its_own_kind_and_the_kept_seed_is_named():
     update = unfading.learn("m", table, fresh=True, target="q")
     assert unfading.history("m")["kind"] == "numbers"
     assert "The model keeps its first seed, 5." in update.warnings
+
+
+def test_the_targets_may_change_their_order_and_a_dropped_column_may_be_gone():
+    table = {"x": X, "b": WEIGHTS, "y": 2 * X, "z": 100 - 9 * X}
+    unfading.learn("m", table, SMALL, target="y,z", max_drop=0.05)
+    del table["b"]
+    assert unfading.learn("m", table, fresh=True, target="z,y", drop="b").status == "created"
+    assert unfading.load_model("m").predict({"x": 1}) == pytest.approx([91, 2], abs=0.05)

@@ -215,3 +215,10 @@ def test_files_of_one_layout_do_not_all_hold_out_the_same_rows():
     months = [grid | {"y": np.random.default_rng(seed).normal(9, 1, 50)} for seed in range(5)]
     unfading.learn("m", months, SMALL, target="y")
     assert not np.all([each.is_held for each in SavedModel.load(Path("m")).batches], axis=0).any()
+
+
+def test_addresses_that_fill_a_column_later_are_not_stored():
+    unfading.learn("m", month(1).with_columns(contact=None), SMALL, target="y")
+    later = month(2).with_columns(contact=pl.format("c{}@example.com", pl.int_range(300)))
+    assert "e-mail addresses" in " ".join(unfading.learn("m", later).warnings)
+    assert b"example.com" not in Path("m/model.safetensors").read_bytes()

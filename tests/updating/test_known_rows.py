@@ -133,3 +133,53 @@ def test_rows_that_come_again_with_finer_labels_stay_on_their_side():
     assert unfading.learn("m", fine).status == "updated"
     first, second = SavedModel.load(Path("m")).batches
     assert second.x.tolist() == first.x[first.y == "bear"].tolist()
+
+
+@pytest.mark.parametrize(("has_ids", "step"), [(True, 5), (False, 40)])
+def test_a_cumulative_export_may_grow_by_a_few_rows_a_night(has_ids, step):
+    table = few_values(0, 600).with_row_index("order_id")
+    for night in range(5):
+        export = table[: 300 + night * step]
+        export = (
+            export.sample(fraction=1, shuffle=True, seed=night)
+            if has_ids
+            else export.drop("order_id")
+        )
+        unfading.learn("m", export, SMALL, target="y", kind="regression")
+    assert rows_by_batch() == [300, *[step] * 4]
+
+
+def test_a_few_new_orders_with_common_inputs_correct_nothing():
+    rng = np.random.default_rng(0)
+    for night, rows in enumerate([100, *[4] * 15]):
+        price, shop = rng.integers(20, size=rows) + 0.99, rng.choice(list("abcde"), rows)
+        table = {"price": price, "shop": shop, "y": 50 - price + rng.normal(size=rows)}
+        assert unfading.learn("m", table, SMALL, target="y").status != "refused", night
+
+
+def test_a_few_corrections_among_many_new_rows_are_noticed():
+    table = NOISE.with_columns(y=100 + 20 * pl.col("a"))
+    unfading.learn("m", table[:400], SMALL, target="y")
+    update = unfading.learn("m", pl.concat([table[:12].with_columns(pl.col("y") + 1), table[400:]]))
+    assert "corrects 12 rows" in update.message
+
+
+def test_known_rows_whose_inputs_were_filled_in_are_not_learned_twice():
+    unfading.learn("m", line().with_columns(b=None), SMALL, target="y")
+    assert "again, with other inputs" in unfading.learn("m", line()).message
+
+
+def test_a_repeated_file_in_a_command_leaves_later_commands_their_rows(monkeypatch):
+    monkeypatch.setattr("unfading.updating.batch_scores.MOST_SCORED_ROWS", 120)
+    monkeypatch.setattr("unfading.updating.batch_scores.FEWEST_SCORED_ROWS", 5)
+    a, b, c, d = NOISE.iter_slices(225)
+    unfading.learn("m", [a, b], SMALL, target="y")
+    unfading.learn("m", [a, b, c])
+    assert [each["scored_rows"] for each in unfading.learn("m", d).batches] == [24, 24, 24, 30]
+
+
+def test_held_out_rows_stay_held_out_when_the_model_is_built_again():
+    unfading.learn("m", [NOISE[:450], NOISE[450:]], SMALL, target="y")
+    before = sorted(np.vstack([each.y for each in SavedModel.load(Path("m")).batches]).ravel())
+    unfading.learn("m", NOISE.reverse(), fresh=True)
+    assert sorted(SavedModel.load(Path("m")).batches[0].y.ravel()) == before

@@ -81,10 +81,13 @@ def _is_id(name: str, column: Cells) -> bool:
         if isinstance(column, pl.Series)
         else column[~np.isnan(column)]
     )
+    distinct = len(np.unique(known)) / max(len(known), 1)
+    is_called_id = name.lower().endswith("id") and bool(_ID_NAME.search(name))
     if len(known) < FEWEST_ROWS:
-        return False
-    distinct = len(np.unique(known)) / len(known)
-    is_called_so = bool(_ID_NAME.search(name)) and distinct > 0.5
+        return is_called_id and distinct == 1
+    is_called_so = (is_called_id and distinct > 0.5) or (
+        bool(_ID_NAME.search(name)) and distinct == 1
+    )
     if isinstance(column, pl.Series):
         return is_called_so or distinct > 0.95
     if (known % 1 != 0).any():

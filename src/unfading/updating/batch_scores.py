@@ -63,8 +63,11 @@ def sample(rows: int, most: int) -> Array:
 
 
 def scored_rows(batch: LearnedBatch, batches: int) -> Array:
-    """Among its held-out rows, in a model of so many batches."""
-    return sample(len(batch.y), max(MOST_SCORED_ROWS // batches, FEWEST_SCORED_ROWS))
+    """Among its held-out rows, in a model of so many batches. Its reference has them all."""
+    most = max(MOST_SCORED_ROWS // batches, FEWEST_SCORED_ROWS)
+    if batch.reference is not None:
+        most = min(most, len(batch.reference["predictions"]))
+    return sample(len(batch.y), most)
 
 
 def held_out_answers(

@@ -65,6 +65,7 @@ class NewRows:
     groupings: tuple[Array, ...] = ()  # each row's class and categories
     cells: dict[str, Cells] = field(default_factory=dict)  # a table's inputs, as they were read
     is_familiar: Array | None = None  # False where a row has a category that is new to the model
+    emptied: tuple[str, ...] = ()  # inputs that have no value at all, and never had a gap
     given_held: Array | None = None  # where the data comes with its own split
 
     def __len__(self) -> int:

@@ -37,10 +37,12 @@ class Candidate:
     def metric(self) -> Metric:
         return next(iter(self.metrics.values()))
 
-    def learn(self, batch: NewRows, name: str) -> None:
+    def learn(self, batch: NewRows, name: str, sides: dict[int, bool]) -> None:
+        """`sides` says, by row, whether a model that this one replaces held it out."""
         saved = self.saved
         self.warnings += batch.warnings
         known = known_rows(saved, batch)
+        known.sides = sides | known.sides
         if known.is_repeat.all():
             self.messages.append(
                 f"The rows of {name} were learned before, as {some_of(known.repeated)}."
@@ -106,6 +108,9 @@ class Candidate:
                 f"It overlaps {some_of(wrong)}, and releases before 0.4.0 did not record which "
                 "rows they learned."
             )
+        elif known.revised:
+            wrong = known.revised
+            cause = f"It has the rows of {some_of(wrong)} again, with other inputs."
         elif wrong and not _can_correct(self.saved.learner):
             rows = count(sum(len(each.rows) for each in known.corrections), "row")
             cause = (

@@ -9,7 +9,7 @@ from unfading.contract import Learner, Spec, import_for_learning
 from unfading.errors import InputError
 from unfading.evaluation.course import Course
 from unfading.metrics.chosen import Metrics, kind_implied_by, load_metrics
-from unfading.metrics.kinds import CLASS, LABELS, NUMBERS
+from unfading.metrics.kinds import CLASS, LABELS, NUMBERS, Kind
 from unfading.metrics.metric import Answers, Metric
 from unfading.metrics.moments import is_very_skewed
 from unfading.store.learners import learner_from
@@ -40,18 +40,24 @@ def with_implied_kind(settings: BatchSettings, metric: Metrics | None) -> BatchS
 
 
 def start(saved: SavedModel, batch: NewRows, seed: int) -> None:
-    reading, learner, kind = saved.reading, saved.learner, NUMBERS
-    if batch.y.ndim == 1:
-        kind = LABELS if saved.record.parents else CLASS
-    spec = kind.spec(reading.inputs, batch.x.shape[1:], batch.y)
-    is_table = isinstance(reading, TableReading)
-    if learner.takes_raw_inputs():  # the one kind of model that is worth a GPU here
-        spec = replace(spec, is_text=is_table, device="auto")
-    else:
-        spec = replace(spec, is_encoded_table=is_table and not learner.takes_columns())
-    Course.start(learner, spec, seed)
-    if isinstance(reading, TableReading):
-        saved.added_inputs = len(reading.encoder.added)
+    """With a hierarchy, a method that cannot learn labels learns single classes."""
+    kind = NUMBERS if batch.y.ndim == 2 else saved.record.kind("class")
+    try:
+        Course.start(saved.learner, _spec(saved, batch, kind), seed)
+    except InputError:
+        if kind is not LABELS:
+            raise
+        Course.start(saved.learner, _spec(saved, batch, CLASS), seed)
+    if isinstance(saved.reading, TableReading):
+        saved.added_inputs = len(saved.reading.encoder.added)
+
+
+def _spec(saved: SavedModel, batch: NewRows, kind: Kind) -> Spec:
+    spec = kind.spec(saved.reading.inputs, batch.x.shape[1:], batch.y)
+    is_table = isinstance(saved.reading, TableReading)
+    if saved.learner.takes_raw_inputs():  # the one kind of model that is worth a GPU here
+        return replace(spec, is_text=is_table, device="auto")
+    return replace(spec, is_encoded_table=is_table and not saved.learner.takes_columns())
 
 
 def take_logarithms_if_better(

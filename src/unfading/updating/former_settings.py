@@ -16,10 +16,17 @@ def settings_as_before(
     reading: "TableReading", table: Table, given: BatchSettings, is_encoded: bool
 ) -> BatchSettings:
     """Settings with which a new model reads as this one does, unless others are given."""
+    gone = [name for name in reading.columns if not table.find(name)]
+    lacked = [
+        part for each in given.drop for part in each.split(",") if name_key(part) in name_keys(gone)
+    ]
+    if lacked:  # the file may lack a column that the command drops
+        rest = [part for each in given.drop for part in each.split(",") if part not in lacked]
+        given = given.model_copy(update={"drop": tuple(rest)})
     target, dropped, text = (
         named_columns(table, each) for each in (given.target, given.drop, given.text)
     )
-    taken = name_keys([*target, *dropped, *text])
+    taken = name_keys([*target, *dropped, *text, *lacked])
     inputs = [*(reading.own_columns or reading.columns), *filter(table.find, reading.left_out)]
     inputs = [name for name in inputs if table.find(name) or name in reading.needed_columns()]
     before: dict[str, Any] = {
@@ -44,7 +51,7 @@ def settings_as_before(
 
 def _categories_in(reading: "TableReading", table: Table) -> list[str]:
     """A column stays one of categories, unless it has none of its old ones any more."""
-    kept = list(filter(table.find, reading.named_categories))
+    kept = []
     for feature in reading.encoder.features:
         known = [*feature.categories, *reading.later_categories.get(feature.name, ())]
         if known and table.find(feature.name) and table.texts(feature.name).is_in(known).any():

@@ -9,7 +9,13 @@ from unfading.data.inputs import ImageFiles, Inputs, TableRows
 from unfading.state.hashing import fingerprint
 from unfading.updating.batches import LearnedBatch, NewRows
 from unfading.updating.model_file import SavedModel
-from unfading.updating.overlap import NONE, overlap
+from unfading.updating.overlap import (
+    NONE,
+    cumulative_rows,
+    has_other_inputs,
+    overlap,
+    with_same_inputs,
+)
 from unfading.updating.row_keys import RowKeys, digest
 
 
@@ -28,6 +34,7 @@ class KnownRows:
     repeated: list[str] = field(default_factory=list)  # the names of the batches that they are in
     corrections: list[Correction] = field(default_factory=list)
     sides: dict[int, bool] = field(default_factory=dict)  # by row, if its inputs were held out
+    revised: list[str] = field(default_factory=list)  # batches that come again with other inputs
     untraceable: list[str] = field(default_factory=list)  # overlapping batches that have no keys
 
 
@@ -37,6 +44,15 @@ def known_rows(saved: SavedModel, batch: NewRows) -> KnownRows:
     for earlier in saved.batches:
         if earlier.fingerprint in (own_fingerprint, older and older.fingerprint):
             return KnownRows(np.ones(len(batch), dtype=bool), [earlier.name])
+    keyed = [each for each in saved.batches if each.keys is not None]
+    if (
+        keyed
+        and not older
+        and sum(len(each.keys["inputs"]) for each in keyed if each.keys) <= len(batch)
+    ):
+        is_repeat = cumulative_rows(_all_keys(keyed), batch.keys)
+        if is_repeat is not None:
+            return KnownRows(is_repeat, [each.name for each in keyed])
     inputs = np.unique(batch.keys.hashes["inputs"])
     for earlier in reversed(saved.batches):
         if earlier.keys is None:
@@ -44,11 +60,29 @@ def known_rows(saved: SavedModel, batch: NewRows) -> KnownRows:
                 known.untraceable.append(earlier.name)
         elif _has_any(inputs, earlier.keys["inputs"]) and not known.is_repeat.all():
             _add_overlap(known, saved, batch, earlier)
+        if earlier.keys is not None and has_other_inputs(RowKeys(earlier.keys), batch.keys):
+            known.revised.insert(0, earlier.name)
     for each in known.corrections:  # a still earlier batch may have had the very row
         is_open = ~known.is_repeat[each.rows]
         each.rows, each.places = each.rows[is_open], each.places[is_open]
     known.corrections = [each for each in known.corrections if len(each.rows)]
     return known
+
+
+def former_sides(earlier: list[LearnedBatch], batch: NewRows) -> dict[int, bool]:
+    """By row of the batch, whether an earlier one with its inputs was held out."""
+    keyed = [each for each in earlier if each.keys is not None and len(each.keys["inputs"])]
+    if not keyed:
+        return {}
+    is_held = np.concatenate([np.asarray(each.is_held) for each in keyed])
+    places = with_same_inputs(_all_keys(keyed), batch.keys)
+    return {int(row): bool(is_held[places[row]]) for row in np.flatnonzero(places != NONE)}
+
+
+def _all_keys(batches: list[LearnedBatch]) -> RowKeys:
+    keys = [each.keys for each in batches if each.keys is not None]
+    shared = set(keys[0]).intersection(*keys)
+    return RowKeys({name: np.concatenate([each[name] for each in keys]) for name in shared})
 
 
 def _has_any(ordered: Array, values: Array) -> bool:
@@ -93,6 +127,7 @@ class _OlderHashes:
         pairs = self._of(batch.x, batch.y)
         self.fingerprint = fingerprint(sorted(row for row, _ in pairs))
         self.rows, self.inputs = ({pair[side] for pair in pairs} for side in (0, 1))
+        self.are_distinctive = batch.keys.are_distinctive
         self.are_distinct = len(self.inputs) > 0.9 * len(pairs)
         self.may_correct = not saved.record.parents and set(batch.y.ravel()) <= set(
             saved.classes or batch.y.ravel()
@@ -104,7 +139,8 @@ class _OlderHashes:
         same_rows = sum(row in self.rows for row, _ in sample)
         same_inputs = sum(inputs in self.inputs for _, inputs in sample)
         is_corrected = self.may_correct and same_inputs > 0.9 * len(sample)
-        return self.are_distinct and (same_rows > len(sample) / 4 or is_corrected)
+        by_chance = 1 if self.are_distinctive else len(sample) / 4
+        return self.are_distinct and (same_rows > by_chance or is_corrected)
 
     def _of(self, x: Inputs, y: Array) -> list[tuple[int, int]]:
         """Of each row with its target, and without. A class goes by its first name."""

@@ -14,7 +14,7 @@ from unfading.updating.row_keys import RowKeys
 NONE = -1
 NEARLY_ALL = 0.99
 # Fewer known inputs with other targets, among otherwise new rows, are the noise of real labels.
-FEWEST_CORRECTIONS = 0.05
+FEWEST_CORRECTIONS, FEWEST_ROWS = 0.05, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,11 +27,8 @@ class Overlap:
 
 
 def overlap(old: RowKeys, new: RowKeys) -> Overlap:
-    shared = old.hashes.keys() & new.hashes.keys()
-    old, new = (
-        RowKeys({name: each.hashes[name] for name in shared}, new.are_distinctive)
-        for each in (old, new)
-    )
+    old, new = _comparable(old, new)
+    shared = old.hashes.keys()
     repeats = _repeats(old, new)
     is_repeat = repeats != NONE
     rest = np.setdiff1d(np.arange(len(old.of("inputs"))), repeats)
@@ -45,10 +42,53 @@ def overlap(old: RowKeys, new: RowKeys) -> Overlap:
     same_inputs[~_is_single(before)[same_inputs]] = NONE
     same_inputs[old.hashes["target"][same_inputs] == new.hashes["target"]] = NONE
     are_named = new.are_distinctive or "time" in shared or is_repeat.any()
+    if "id" in shared and not np.isin(new.hashes["id"], old.hashes["id"]).any():
+        are_named = False
     if not (are_named and _is_beyond_chance(before, after, new.are_distinctive)):
         return Overlap(repeats, np.full(len(repeats), NONE), False)
     known = np.count_nonzero(same_inputs != NONE) + is_repeat.sum()
-    return Overlap(repeats, same_inputs, known >= FEWEST_CORRECTIONS * min(len(before), len(after)))
+    return Overlap(
+        repeats,
+        same_inputs,
+        known >= min(FEWEST_ROWS, FEWEST_CORRECTIONS * min(len(before), len(after))),
+    )
+
+
+def cumulative_rows(old: RowKeys, new: RowKeys) -> Array | None:
+    """Marks the repeats, if the new batch has all of the earlier rows. Their order can show it."""
+    old, new = _comparable(old, new)
+    before, after = (each.of("inputs", "target", "time") for each in (old, new))
+    if not 2 * FEWEST_ROWS <= len(before) <= len(after) or len(np.unique(before)) < 3:
+        return None
+    for start in (0, len(after) - len(before)):
+        if (after[start : start + len(before)] == before).all():
+            return np.isin(np.arange(len(after)), np.arange(start, start + len(before)))
+    is_repeat = _pairs(before, after) != NONE
+    has_all = is_repeat.sum() == len(before)
+    return is_repeat if has_all and _is_beyond_chance(before, after, new.are_distinctive) else None
+
+
+def has_other_inputs(old: RowKeys, new: RowKeys) -> bool:
+    """Whether the earlier rows come again, by their targets, ids and dates, with other inputs."""
+    old, new = _comparable(old, new)
+    before, after = (each.of("target", "time", "id") for each in (old, new))
+    if len(before) < 2 * FEWEST_ROWS or np.isin(before, after).mean() < NEARLY_ALL:
+        return False
+    have_changed = _pair_count(old, new, "inputs", "target") < len(before) / 2
+    are_telling = _is_single(before).mean() > 0.9 and _is_beyond_chance(before, after, False)
+    return bool(have_changed and are_telling)
+
+
+def with_same_inputs(old: RowKeys, new: RowKeys) -> Array:
+    """For each new row, the position of an earlier one with its inputs, or NONE."""
+    old, new = _comparable(old, new)
+    return _pairs(old.of("inputs", "time"), new.of("inputs", "time"))
+
+
+def _comparable(old: RowKeys, new: RowKeys) -> tuple[RowKeys, RowKeys]:
+    shared = old.hashes.keys() & new.hashes.keys()
+    before, after = ({name: each.hashes[name] for name in shared} for each in (old, new))
+    return RowKeys(before, new.twins), RowKeys(after, new.twins)
 
 
 def _repeats(old: RowKeys, new: RowKeys) -> Array:
@@ -77,7 +117,8 @@ def _tags_agree(old: RowKeys, new: RowKeys, tags: tuple[str, ...]) -> bool:
     """Whether the earlier rows whose date or id is in the new batch are all there themselves."""
     tagged = np.count_nonzero(np.isin(old.of(*tags), new.of(*tags)))
     paired = _pair_count(old, new, "inputs", "target", *tags)
-    return bool(tagged >= 10 and paired >= NEARLY_ALL * tagged)
+    is_enough = tagged >= min(FEWEST_ROWS, len(old.hashes["inputs"]))
+    return bool(is_enough and paired >= NEARLY_ALL * tagged)
 
 
 def _is_beyond_chance(

@@ -1,12 +1,13 @@
 """The model that `--fresh` replaces, as the judge of the new one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
+
 from unfading.errors import InputError
-from unfading.readers.tables.grid import Dialect
-from unfading.runtime.isolation import isolated
+from unfading.readers.tables.grid import Dialect, name_key
 from unfading.updating.batch_scores import answers_on, held_out_answers, scored_rows
 from unfading.updating.batches import BatchSettings, LearnedBatch, NewRows
 from unfading.updating.candidate import Candidate
@@ -34,17 +35,16 @@ class Replaced:
         carry_over(record, content["classes"], batches, rename)
         return cls(saved, record, batches)
 
-    def why_broken(
-        self, source: Any, name: str, candidate: Candidate, batch: NewRows
-    ) -> str | None:
-        """Of the new model's first batch, which has no earlier one of its own to go by."""
-        own = self._read(source, name, candidate)
+    def why_broken(self, own: NewRows | None, candidate: Candidate, batch: NewRows) -> str | None:
+        """Of the new model's first batch. `own` is that batch as the old model reads it."""
         if self.saved is None or own is None:
-            return why_broken(without_a_model(arrival_of(candidate.saved, batch, {}), self.batches))
-        if known_rows(self.saved, own).is_repeat.all():
-            return None
-        with isolated():
-            return why_broken(arrival_of(self.saved, own, {}))
+            own_targets, targets = (
+                list(map(name_key, each.reading.target)) for each in (self.record, candidate.saved)
+            )
+            earlier = self.batches if own_targets == targets else []
+            return why_broken(without_a_model(arrival_of(candidate.saved, batch, {}), earlier))
+        new_rows = np.flatnonzero(~known_rows(self.saved, own).is_repeat)
+        return why_broken(arrival_of(self.saved, own[new_rows], {})) if len(new_rows) else None
 
     def scored(self, candidate: Candidate) -> list[Scored] | None:
         """Both models on the old one's held-out rows. None if they do not both read those."""
@@ -60,10 +60,15 @@ class Replaced:
             classes = old.classes[: batch.classes]
             after = answers_on(new, x, batch.y[rows], classes, candidate.metrics)
             assert before and after
+            if not classes:  # the new model may list its targets in another order
+                targets = list(map(name_key, new.reading.target))
+                order = [targets.index(name_key(name)) for name in old.reading.target]
+                after = replace(after, predictions=after.predictions[:, order])
             scored.append(Scored(batch, rows, before, after))
         return scored
 
-    def _read(self, source: Any, name: str, candidate: Candidate) -> NewRows | None:
+    def read(self, source: Any, name: str, candidate: Candidate) -> NewRows | None:
+        """None if the old model cannot read it."""
         if self.saved is None or not self.saved.reading.reads_like(candidate.saved.reading):
             return None
         dialect = candidate.settings.model_dump(

@@ -1,5 +1,6 @@
 """Hashes by which a model knows its rows again, without keeping them."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import blake2b
@@ -12,13 +13,20 @@ from unfading.contract import Array
 from unfading.readers.tables.columns import Cells
 from unfading.state.hashing import fingerprint
 
+FEWEST_ROWS = 20  # to tell how often values repeat
+
 
 @dataclass(frozen=True, eq=False)
 class RowKeys:
     """`hashes` has `inputs` and `target`, and `time` and `id` where the table has such columns."""
 
     hashes: dict[str, Array] = field(default_factory=dict)
-    are_distinctive: bool = False  # if so, two rows would hardly have equal inputs by chance
+    # How many rows would have a given row's inputs by chance, if the columns were independent.
+    twins: float = math.inf
+
+    @property
+    def are_distinctive(self) -> bool:
+        return self.twins < 0.01
 
     @classmethod
     def of_table(
@@ -33,12 +41,12 @@ class RowKeys:
             exact = (_cell_hashes(c) if isinstance(c, pl.Series) else _bits(c) for c in ids)
             hashes["id"] = _short(combined(exact))
         chance = np.prod([_share_of_equal_pairs(each[:5000]) for each in columns])
-        return cls(hashes, bool(rows * chance < 0.01))
+        return cls(hashes, float(rows * chance) if rows >= FEWEST_ROWS else math.inf)
 
     @classmethod
     def of_files(cls, paths: Iterable[str]) -> "RowKeys":
         hashes = [digest(Path(path).read_bytes()) for path in paths]
-        return cls({"inputs": np.array(hashes, dtype=np.uint64)}, are_distinctive=True)
+        return cls({"inputs": np.array(hashes, dtype=np.uint64)}, twins=0)
 
     def __getitem__(self, rows: Array) -> "RowKeys":
         return replace(self, hashes={name: each[rows] for name, each in self.hashes.items()})

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from unfading.contract import Array
 from unfading.errors import some_of
 from unfading.metrics.built_in import BUILT_IN
 from unfading.metrics.metric import Answers, Metric
@@ -20,6 +21,7 @@ class Scoresheet:
     batches: int  # how many the model may have after the command
 
     def __post_init__(self) -> None:
+        self.rows: dict[LearnedBatch, Array] = {}  # the same before and after
         self.before = self._answers()
         self.after, self.has_rescored = self.before, False
 
@@ -71,13 +73,15 @@ class Scoresheet:
             batch.best = score_of(self.metric, reference)["score"]
 
     def _answers(self) -> list[Answers | None]:
+        for batch in self.saved.batches:
+            self.rows.setdefault(batch, scored_rows(batch, self.batches))
         return [
-            held_out_answers(self.saved, batch, scored_rows(batch, self.batches), self.metrics)
+            held_out_answers(self.saved, batch, self.rows[batch], self.metrics)
             for batch in self.saved.batches
         ]
 
     def _scored(self, batch: LearnedBatch, old: Answers, new: Answers) -> Scored:
-        return Scored(batch, scored_rows(batch, self.batches), old, new)
+        return Scored(batch, self.rows[batch], old, new)
 
     def _row(self, batch: LearnedBatch, old: Answers | None, new: Answers | None) -> Row:
         now, best, drop = score_of(self.metric, new, with_interval=True), None, None

@@ -1,5 +1,6 @@
 """How a model reads its tables: with one fitted reader, and checks that each table still fits."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -51,6 +52,8 @@ class TableReading(TableReader):
     former_columns: dict[str, str] = field(default_factory=dict)
     time: str | None = None  # the column that says when a row happened
     gaps: dict[str, float] = field(default_factory=dict)  # each input's largest share of them
+    largest_batch: int = 0
+    twins: float = math.inf  # as RowKeys has it
     text_weights: str = ""
     text_probe: list[list[float]] | None = None
     last_learned: float = 0.0  # when a model that has no probe was written
@@ -80,6 +83,7 @@ class TableReading(TableReader):
             missing=self.missing,
             detected_formats=self.detected_formats,
             former_columns=self.former_columns,
+            named_categories=list(self.named_categories),
             predecessor=self,
         )
 
@@ -104,13 +108,13 @@ class TableReading(TableReader):
         if not is_first:
             check_columns(self, table, [*self.target, *self.needed_columns()])
             check_unchanged(self, table, settings)
-        elif self.predecessor:
+        self._note_categories(table, settings)
+        if self.predecessor:
             named = named if named else self.predecessor.named
             settings = settings_as_before(self.predecessor, table, settings, is_encoded)
         check_settings(self, settings, learner, is_encoded)
-        self._note_categories(table, settings)
         present = [name for name in self.named_categories if table.find(name)]
-        settings = settings.model_copy(update={"categories": tuple(present)})
+        settings = settings.model_copy(update={"categories": (*present, *settings.categories)})
         needs_classes = "" if settings.hierarchy is None else "A hierarchy"
         listed = () if settings.hierarchy is None else read_hierarchy(settings.hierarchy).parents
         examples = self.examples(table, settings, needs_classes, classes=[*known, *listed])
@@ -118,8 +122,13 @@ class TableReading(TableReader):
         if is_first:
             self.named, self.predecessor, self.text_prefix = named, None, settings.text_prefix
             examples = self._chosen_inputs(examples, learner, warnings)
+        elif is_encoded:
+            examples = self._without_late_ids(examples, warnings)
         time = self._time_of(table)
         batch = unencoded_rows(self, table, examples, time, warnings)
+        if len(batch) > self.largest_batch:  # which shows best how often values repeat
+            self.largest_batch, self.twins = len(batch), batch.keys.twins
+        batch = replace(batch, keys=replace(batch.keys, twins=self.twins))
         if is_first:
             train = rows[~batch.held(settings, seed)]
             warnings += leak_warnings(examples, train)
@@ -129,11 +138,13 @@ class TableReading(TableReader):
             self.text_model = str(Path(name).resolve()) if Path(name).is_dir() else name
             self.last_learned = np.inf
         is_familiar = self._are_familiar(examples.cells, table.rows)
+        columns = {**examples.cells, **examples.prose}
+        emptied = tuple(n for n in columns if self.gaps.get(n) == 0 and gap_share(columns[n]) == 1)
         self._extend(examples, learner, warnings)
         x = self._inputs(
             examples.cells, examples.prose, table.rows, warnings, settings.backbone_device
         )
-        return replace(batch, x=x[rows], is_familiar=is_familiar[rows])
+        return replace(batch, x=x[rows], is_familiar=is_familiar[rows], emptied=emptied)
 
     def to_predict(
         self, data: Any, dialect: Dialect, is_one_record: bool = False
@@ -222,6 +233,21 @@ class TableReading(TableReader):
         warnings += unfit.values()
         return examples.without(unfit)
 
+    def _without_late_ids(self, examples: Examples, warnings: list[str]) -> Examples:
+        """A column that fills with ids or addresses goes on counting as empty."""
+        empty = [name for name, holds in self.encoder.types.items() if holds == "empty"]
+        filled = [name for name in empty if examples.types[name] != "empty"]
+        if not filled:
+            return examples
+        named = [*self.named, *self.named_categories, *examples.types.keys() - filled]
+        unfit = unfit_inputs(replace(examples, named=named), examples.targets.known)
+        warnings += [why for name, why in unfit.items() if name not in self.left_out]
+        self.left_out = list(dict.fromkeys([*self.left_out, *unfit]))
+        ignored = [name for name in filled if name in self.left_out]
+        types = examples.types | dict.fromkeys(ignored, "empty")
+        gaps = {name: np.full(len(examples.cells[name]), np.nan) for name in ignored}
+        return replace(examples, types=types, cells=examples.cells | gaps)
+
     def _time_of(self, table: Table) -> Array | None:
         dates = row_dates(table)
         if self.time is None:
@@ -240,7 +266,8 @@ class TableReading(TableReader):
         self.extend(examples, examples.targets.known, may_grow=learner.can_add_inputs())
         for name, cells in {**examples.cells, **examples.prose}.items():
             if examples.types.get(name) != "empty":
-                self.gaps[name] = max(self.gaps.get(name, 0), gap_share(cells))
+                before = self.gaps.get(name, 0)  # a column that has filled again is needed again
+                self.gaps[name] = max(before if before < 1 else 0, gap_share(cells))
         if not self.own_columns:
             taught = {
                 name: column[examples.targets.known] for name, column in examples.cells.items()

@@ -11,10 +11,12 @@ from unfading.errors import InputError, some_of
 from unfading.metrics.chosen import Metrics
 from unfading.runtime.isolation import isolated
 from unfading.store.learners import untrained_learner
+from unfading.streams.assembly import SplitSettings
 from unfading.updating import first_batch
 from unfading.updating.batches import BatchSettings, NewRows
 from unfading.updating.candidate import Candidate
 from unfading.updating.image_reading import ImageReading, is_folder
+from unfading.updating.known_rows import former_sides
 from unfading.updating.max_drop import too_large_a_drop
 from unfading.updating.model_file import SavedModel
 from unfading.updating.model_metrics import metrics_of
@@ -131,11 +133,19 @@ class Transaction:
         return candidate
 
     def _learn(self, candidate: Candidate, source: Any, batch: NewRows) -> None:
-        name = self._name(source)
-        if self.replaced and not self.saved.batches and self.settings.refuse_unusual:
-            candidate.refuse(name, self.replaced.why_broken(source, name, candidate, batch))
+        name, replaced = self._name(source), self.replaced
+        own = replaced.read(source, name, candidate) if replaced else None
+        keeps_split = not self.command.settings.model_fields_set & {
+            *SplitSettings.model_fields,
+            "no_holdout",
+        }
+        sides = {}
+        if replaced and own and len(own) == len(batch) and keeps_split and self.settings.held_share:
+            sides = former_sides(replaced.batches, own)
         with isolated():
-            candidate.learn(batch, name)
+            if replaced and not self.saved.batches and self.settings.refuse_unusual:
+                candidate.refuse(name, replaced.why_broken(own, candidate, batch))
+            candidate.learn(batch, name, sides)
 
     def _check_drop(self, candidate: Candidate) -> bool:
         """True if a person has accepted a loss beyond the limit."""
@@ -151,14 +161,13 @@ class Transaction:
                 "score. --max-drop inf lifts the limit."
             )
         scored = self.replaced.scored(candidate) if self.replaced else self.sheet.earlier()
+        targets = (self.replaced.record if self.replaced else self.saved.record).reading.target
         if scored is None:
             reason = (
                 "--max-drop cannot check it: the new model cannot read the old one's held-out rows."
             )
         else:
-            reason = (
-                too_large_a_drop(candidate.metric, scored, self.saved.reading.target, limit) or ""
-            )
+            reason = too_large_a_drop(candidate.metric, scored, targets, limit) or ""
         return candidate.refuse(new[0].name if len(new) == 1 else "the command's data", reason)
 
     def _refusal(self, refusal: Refusal) -> str:

@@ -8,7 +8,14 @@ from unfading.updating.gate.arrival import Arrival
 
 _OF_NUMBERS = (targets.constant, targets.other_units, targets.negated)
 _OF_CLASSES = (labels.misspelled, labels.vanished, labels.exchanged)
-_OF_BOTH = (inputs.other_units, order.sorted_alone, order.inverted, order.slipped, skill.unrelated)
+_OF_BOTH = (
+    inputs.emptied,
+    inputs.other_units,
+    order.sorted_alone,
+    order.inverted,
+    order.slipped,
+    skill.unrelated,
+)
 
 
 def why_broken(arrival: Arrival) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from unfading.contract import Array
+from unfading.data.hierarchy import Hierarchy
 from unfading.metrics.metric import Answers
 from unfading.updating.batches import NewRows
 
@@ -23,7 +24,7 @@ class Arrival:
     answers: Answers | None = None  # on the sample
     predict: Callable[[Array, dict[str, float]], Array] | None = None  # rows, with columns scaled
     held_rows_of: Callable[[str], Array | None] | None = None  # the inputs of a known class
-    has_hierarchy: bool = False
+    hierarchy: Hierarchy | None = None
     is_plain_table: bool = False
 
     def pooled(self, key: str) -> Array:
@@ -40,6 +41,12 @@ class Arrival:
         medians = np.array([np.median(each) if len(each) else np.nan for each in known])
         rows = sum(profile["scored_rows"] for profile in self.profiles)
         return np.asarray(medians - 2.5 * (1 - medians**2) / np.sqrt(rows))
+
+    def are_related(self, first: str, second: str) -> bool:
+        """Whether two classes are the same, or one lies above the other."""
+        if self.hierarchy is None:
+            return first == second
+        return first in self.hierarchy.line(second) or second in self.hierarchy.line(first)
 
     def target(self, column: int | np.integer) -> str:
         return f"'{self.targets[column]}'" if self.targets else "the class"

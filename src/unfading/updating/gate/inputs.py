@@ -1,14 +1,27 @@
-"""An input in other units."""
+"""An input that is empty, or in other units."""
 
 import numpy as np
 
 from unfading.contract import Array
+from unfading.errors import some_of
 from unfading.readers.tables.columns import Cells
 from unfading.updating.gate.arrival import Arrival
 from unfading.updating.gate.profiles import input_size
+from unfading.updating.gate.skill import skill_of
 from unfading.updating.gate.targets import FAR_OFF, FEWEST_ROWS
 
 MOST_TRIED = 3
+
+
+def emptied(arrival: Arrival) -> str | None:
+    """A sensor may fall silent for good, so the model must also suffer from it."""
+    if not (arrival.batch.emptied and arrival.answers and len(arrival.rows) >= FEWEST_ROWS):
+        return None
+    if not (1 - skill_of(arrival.answers) > 1.5 * (1 - arrival.usual_skill())).any():
+        return None
+    return (
+        f"It has no value at all in {some_of(map(repr, arrival.batch.emptied))}. Has a join failed?"
+    )
 
 
 def other_units(arrival: Arrival) -> str | None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from unfading.contract import Array
+from unfading.data.hierarchy import Hierarchy
 from unfading.data.inputs import Inputs
 from unfading.metrics.metric import Answers, Metric
 from unfading.updating.batch_scores import answers_on, sample
@@ -46,7 +47,7 @@ def arrival_of(saved: SavedModel, batch: NewRows, metrics: dict[str, Metric]) ->
         answers_on(saved, batch.x[rows], batch.y[rows], saved.classes, metrics, with_scores=True),
         predict,
         held_rows_of,
-        has_hierarchy=bool(saved.record.parents),
+        hierarchy=Hierarchy(saved.record.parents) if saved.record.parents else None,
         is_plain_table=isinstance(reading, TableReading) and not reading.text,
     )
 

@@ -26,7 +26,7 @@ def misspelled(arrival: Arrival) -> str | None:
     by_letters = {_letters(name): name for name in known}
     new = [name for name in present if name not in known]
     pairs = [(by_letters[_letters(name)], name) for name in new if _letters(name) in by_letters]
-    if not pairs and new and not arrival.has_hierarchy:
+    if not pairs and new and arrival.hierarchy is None:
         pairs = _all_renamed(arrival, present) or _renamed(arrival, new)
     if not pairs:
         return None
@@ -40,7 +40,7 @@ def misspelled(arrival: Arrival) -> str | None:
 def vanished(arrival: Arrival) -> str | None:
     """A class that the batch all but lacks, though the model finds its rows in it as ever."""
     answers, y = arrival.answers, arrival.batch.y
-    if answers is None or arrival.predict is None or arrival.has_hierarchy:
+    if answers is None or arrival.predict is None:
         return None
     classes, is_known = answers.classes, np.isin(y, answers.classes)
     # The least of the recent shares, so that classes which come in turns are not missed.
@@ -49,6 +49,11 @@ def vanished(arrival: Arrival) -> str | None:
     size_of = dict(zip(names.tolist(), sizes.tolist(), strict=True))
     labelled = np.array([size_of.get(name, 0) for name in classes])
     lacking = (expected >= FEWEST_EXPECTED_ROWS) & (labelled <= expected / 10)
+    for i in np.flatnonzero(lacking):  # its rows may have a finer or a coarser label
+        related = sum(
+            size for name, size in size_of.items() if arrival.are_related(name, classes[i])
+        )
+        lacking[i] = related <= expected[i] / 10
     if not lacking.any():
         return None
     rows = np.flatnonzero(is_known)[:: len(y) // MOST_PREDICTED_ROWS + 1]
@@ -70,15 +75,15 @@ def vanished(arrival: Arrival) -> str | None:
 
 def exchanged(arrival: Arrival) -> str | None:
     """The rows of one known class carry the label of another, whose own rows carry a third."""
-    if arrival.answers is None or arrival.has_hierarchy or not arrival.profiles:
+    if arrival.answers is None or not arrival.profiles:
         return None
     y = arrival.batch.y[arrival.rows]
-    moved = {label: source for label, source in _sources(arrival).items() if label != source}
+    moved = {a: b for a, b in _sources(arrival).items() if not arrival.are_related(a, b)}
     chained = {label: source for label, source in moved.items() if label in moved.values()}
     if not chained or np.isin(y, [*chained, *chained.values()]).sum() < FEWEST_MOVED_ROWS:
         return None
     is_moved = np.isin(y, list(moved))
-    given = np.array(arrival.answers.classes)[arrival.answers.predictions.argmax(axis=1)]
+    given = np.array(arrival.answers.classes)[_finest(arrival.answers.predictions)]
     agreement = np.mean([moved[a] == b for a, b in zip(y[is_moved], given[is_moved], strict=True)])
     if agreement < arrival.pooled("right")[0] - 0.15:
         return None
@@ -124,10 +129,15 @@ def _sources(arrival: Arrival, most: float = 0.5) -> dict[str, str]:
     assert arrival.answers
     names, of_row = np.unique(arrival.batch.y[arrival.rows], return_inverse=True)
     table = np.zeros((len(names), len(arrival.answers.classes)))
-    np.add.at(table, (of_row, arrival.answers.predictions.argmax(axis=1)), 1)
+    np.add.at(table, (of_row, _finest(arrival.answers.predictions)), 1)
     totals = np.maximum(table.sum(axis=1, keepdims=True), table.sum(axis=0))
     found = np.argwhere((table > most * totals) & (table >= 3))
     return {str(names[label]): arrival.answers.classes[source] for label, source in found}
+
+
+def _finest(predictions: Array) -> Array:
+    """A class is seldom taught before its ancestors, so the last one given is the finest."""
+    return np.asarray(predictions.shape[1] - 1 - predictions[:, ::-1].argmax(axis=1))
 
 
 def _distance(arrival: Arrival, old: str, new: str) -> float | None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from unfading.contract import Array
 from unfading.updating.gate.arrival import Arrival
+from unfading.updating.gate.profiles import is_sorted
 from unfading.updating.gate.skill import ranks, skill_of
 
 FEWEST_ROWS = 50
@@ -45,12 +46,17 @@ def slipped(arrival: Arrival) -> str | None:
 def sorted_alone(arrival: Arrival) -> str | None:
     """A file that was sorted by its target in whole rows is predicted as well as any."""
     y = arrival.batch.y
+    is_familiar = arrival.batch.is_familiar
     if arrival.answers is None or len(y) < FEWEST_ROWS:
+        return None
+    if is_familiar is not None and is_familiar.mean() < 0.9:  # which would explain the lost skill
         return None
     found, usual = skill_of(arrival.answers), arrival.usual_skill()
     for column, values in enumerate(y.T if y.ndim == 2 else [y]):
-        is_sorted = (values[1:] >= values[:-1]).all() or (values[1:] <= values[:-1]).all()
-        if is_sorted and usual[column] > 0.3 and found[column] < usual[column] * 2 / 3:
+        is_new = is_sorted(values) and not any(
+            each["is_sorted"][column] for each in arrival.profiles
+        )
+        if is_new and usual[column] > 0.3 and found[column] < usual[column] * 2 / 3:
             return (
                 f"Its inputs no longer tell {arrival.target(column)}, which is in sorted order. "
                 "Was that column sorted without the others?"

@@ -12,6 +12,7 @@ def profile_of(y: Array, answers: Answers, inputs: list[float]) -> Profile:
     """`y` is the batch's targets, and `answers` are on rows that the model had not learned."""
     profile: Profile = {"rows": len(y), "scored_rows": len(answers), "inputs": inputs}
     profile["skill"] = skill_of(answers).tolist()
+    profile["is_sorted"] = [is_sorted(each) for each in (y.T if y.ndim == 2 else [y])]
     if y.ndim == 2:
         profile["size"] = size_of(y).tolist()
         profile["top_share"] = [top_share(column) for column in y.T]
@@ -35,6 +36,10 @@ def input_size(cells: Array) -> float:
     """The median size of the cells that are neither missing nor 0."""
     sizes = np.abs(cells[:: len(cells) // 5000 + 1])
     return float(np.median(sizes[sizes > 0])) if (sizes > 0).any() else np.nan
+
+
+def is_sorted(values: Array) -> bool:
+    return bool((values[1:] >= values[:-1]).all() or (values[1:] <= values[:-1]).all())
 
 
 def top_share(values: Array) -> float:
