@@ -104,9 +104,7 @@ class Lesson:
 
     def _batching(self) -> Batching:
         if self.batching is None:
-            raise InputError(
-                "Only a lesson from a stream or from `learn` can give tensors."
-            )
+            raise InputError("Only a lesson from a stream or from `learn` can give tensors.")
         return self.batching
 
 

@@ -244,7 +244,8 @@ class TableReading(TableReader):
         warnings += [why for name, why in unfit.items() if name not in self.left_out]
         self.left_out = list(dict.fromkeys([*self.left_out, *unfit]))
         ignored = [name for name in filled if name in self.left_out]
-        types = examples.types | dict.fromkeys(ignored, "empty")
+        types = examples.types.copy()
+        types.update(dict.fromkeys(ignored, "empty"))
         gaps = {name: np.full(len(examples.cells[name]), np.nan) for name in ignored}
         return replace(examples, types=types, cells=examples.cells | gaps)
 
