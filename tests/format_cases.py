@@ -56,7 +56,10 @@ CASES |= {
     "boosting-log-numbers": "boosting:trees=3,log_target=true",
 }
 FORMAT_3 = tuple(case for case in CASES if case != "icarl-norm-labels")
-FORMATS = {"0.1.0": FORMAT_1, "0.2.0": FORMAT_2, "0.3.0": FORMAT_3}
+CASES |= {f"{name}-class": f"{name}:{ONLINE}" for name in ("icarl", "wa")}
+CASES["bic-class"] = f"bic:{ONLINE},correction_epochs=2"
+FORMAT_4 = tuple(case for case in CASES if case != "icarl-norm-labels")
+FORMATS = {"0.1.0": FORMAT_1, "0.2.0": FORMAT_2, "0.3.0": FORMAT_3, "0.4.0": FORMAT_4}
 LORA = "replay:network=hf:tiny,train=lora,pretrained_lr=0.01,epochs=10"
 TREE = {"low": ["c0", "c1"], "high": ["c2", "c3"]}
 

@@ -77,7 +77,7 @@ def test_models_predict_and_go_on_learning(samples, model):
     assert unfading.learn(model, sample_table(0)).status == "unchanged"
 
 
-RELEASES = {1: SAMPLES / "every-method", 2: ROOT / "tests/formats/2", 3: ROOT / "tests/formats/3"}
+RELEASES = {1: SAMPLES / "every-method"} | {n: ROOT / f"tests/formats/{n}" for n in (2, 3, 4)}
 
 
 def samples_of(release):
@@ -86,13 +86,14 @@ def samples_of(release):
 
 
 def test_the_newest_samples_hold_a_model_of_every_method():
-    stored = {unfading.history(RELEASES[3] / case)["method"] for case in format_cases.FORMAT_3}
+    stored = {unfading.history(RELEASES[4] / case)["method"] for case in format_cases.FORMAT_4}
     assert stored >= METHODS.keys()
 
 
 EVERY_SAMPLE = [(RELEASES[1], case) for case in format_cases.FORMAT_1]
 EVERY_SAMPLE += [(RELEASES[2], case) for case in format_cases.FORMAT_2]
 EVERY_SAMPLE += [(RELEASES[3], case) for case in format_cases.FORMAT_3]
+EVERY_SAMPLE += [(RELEASES[4], case) for case in format_cases.FORMAT_4]
 EVERY_SAMPLE += [(ROOT / f"tests/formats/{n}-wide", "icarl-norm-wide-labels") for n in (1, 2)]
 EVERY_SAMPLE += [(ROOT / "tests/formats/2-combined", "combined-numbers")]
 
@@ -131,8 +132,9 @@ def test_a_model_keeps_its_encoding_of_categories(release):
     assert format_cases.predicted_for_codes() == approx(expected, rel=1e-4)
 
 
-def test_a_fine_tuned_model_goes_on_beside_its_moved_encoder():
-    samples_of(3)
+@pytest.mark.parametrize("release", [3, 4])
+def test_a_fine_tuned_model_goes_on_beside_its_moved_encoder(release):
+    samples_of(release)
     expected = json.loads(Path("lora/expected.json").read_text())
     assert format_cases.predicted_for_sentences() == approx(expected, abs=1e-4)
     with pytest.raises(unfading.InputError, match=r"folder .* does not exist"):
@@ -142,7 +144,7 @@ def test_a_fine_tuned_model_goes_on_beside_its_moved_encoder():
     assert unfading.load_model("lora").classes == ["green", "red", "blue", "grey"]
 
 
-@pytest.mark.parametrize("release", [2, 3])
+@pytest.mark.parametrize("release", [2, 3, 4])
 def test_a_study_a_saved_learner_and_an_undo(cli, release):
     samples_of(release)
     (stored,) = json.loads(Path("study/results.json").read_text())["runs"]
