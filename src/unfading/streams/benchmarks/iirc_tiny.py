@@ -30,7 +30,9 @@ def iirc_tiny_imagenet(seed: int = 0, **settings: Any) -> Stream:
     chosen = BenchmarkSettings.checked(settings, NAME)
     images = read_tiny_imagenet(chosen.data)
     hierarchy = covered_hierarchy(list(images.train))
-    order = draw_order(hierarchy, FIRST_CLASSES, LATER_CLASSES, checked_seed(seed))
+    # A part of the data set may cover fewer superclasses.
+    first = min(FIRST_CLASSES, len(hierarchy.superclasses) or len(images.train))
+    order = draw_order(hierarchy, first, LATER_CLASSES, checked_seed(seed))
     rule = Rule(hierarchy, list(images.train), chosen.first_tasks(order, NAME), Fraction(1, 10))
     preset = GENERAL_PRESETS["images"]
     return refined_images(NAME, images, rule, chosen, preset, 64, seed, {"order": "drawn"})
