@@ -130,7 +130,9 @@ def test_a_seed_repeats_alone_or_among_others_with_any_workers():
         alone = evaluate(
             learners.make(run["label"]), streams.load("ten-part", run["seed"], tasks=3)
         )
-        del run["provenance"]["key"], run["provenance"]["code"]
+        for of_a_study in ("key", "code", "metric_code", "is_trial"):
+            del run["provenance"][of_a_study]
+            alone.provenance.pop(of_a_study, None)
         assert timeless(run) == timeless(alone) | {"stream_label": "ten-part:tasks=3"}
 
 

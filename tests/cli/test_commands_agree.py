@@ -117,7 +117,7 @@ def test_every_command_says_how_it_reads_whole_numbers(cli):
         "compare p.csv p.csv",
     ):
         assert "--kind" in cli(command, "--target y").err, command
-    assert cli("predict model t.csv --kind classification").is_refusal("made for regression")
+    assert cli("learn model p.csv --kind classification").is_refusal("--kind cannot change")
 
 
 def test_run_and_learn_read_train_and_test_folders_alike(tmp_path):

@@ -86,7 +86,7 @@ def test_how_rows_are_held_out_is_remembered(settings, held):
 
     learned(**settings)
     unfading.learn("m", "1.csv")
-    assert np.ravel(SavedModel.load(Path("m")).batches[1]["y"]) * 7 == pytest.approx(
+    assert np.ravel(SavedModel.load(Path("m")).batches[1].y) * 7 == pytest.approx(
         range(100 - held, 100)
     )
 
@@ -141,7 +141,7 @@ def test_a_full_disk_names_the_file(monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL and a umask")
-def test_what_a_kill_leaves_is_cleared_and_a_model_follows_the_umask():
+def test_what_a_kill_leaves_is_cleared_and_a_model_is_private():
     code = (
         "import os, pathlib; from unfading.runtime.files import write_text;"
         "os.fsync = lambda file: os.kill(os.getpid(), 9); write_text(pathlib.Path('m/x'), '')"
@@ -151,7 +151,7 @@ def test_what_a_kill_leaves_is_cleared_and_a_model_follows_the_umask():
     assert len(list(Path("m").glob(".*.tmp"))) == 1
     learned()
     assert not list(Path("m").glob(".*.tmp"))
-    assert Path("m/model.safetensors").stat().st_mode == Path("0.csv").stat().st_mode
+    assert Path("m/model.safetensors").stat().st_mode & 0o777 == 0o600
 
 
 def test_a_second_update_says_that_it_waits():

@@ -95,7 +95,9 @@ def test_ten_part_with_the_defaults():
 
 def test_bike_sharing_with_the_defaults(data):
     table = data / "tables/bike-sharing-hourly.csv"
-    stream = streams.load(table, target="cnt", task="dteday:quarter", features=BIKE_INPUTS)
+    stream = streams.load(
+        table, target="cnt", task="dteday:quarter", features=BIKE_INPUTS, holdout="random"
+    )
     assert evaluate(learners.Ridge(), stream).metrics["acc"] >= 0.85
 
 

@@ -171,8 +171,8 @@ def test_tuning_takes_the_lowest_error_and_an_ablation_inherits_it(cli):
         tuning = { trials = 4, seeds = [9] }
         streams = [{ name = "ten-part", set = { tasks = 2, train_rows = 64 } }]
         methods = [
-            { name = "replay:steps=60", label = "ours", tune = { lr = [1e-7, 0.01] } },
-            { name = "replay:steps=60,keep=0", label = "ablated", inherit = "ours" },
+            { name = "replay:steps=10", label = "ours", tune = { lr = [1e-7, 0.01] } },
+            { name = "replay:steps=10,keep=0", label = "ablated", inherit = "ours" },
         ]
     """)
     runs = cli("study study.toml --jobs 1 --json").json["runs"]

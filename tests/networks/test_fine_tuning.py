@@ -140,7 +140,7 @@ def test_a_killed_run_resumes_identically():
 
 
 def test_learn_serves_texts_and_knows_its_network_by_what_it_computes(monkeypatch):
-    table, method = sentences(), f"replay:network={save_text_model()},pretrained_lr=0.01,epochs=8"
+    table, method = sentences(), f"replay:network={save_text_model()},pretrained_lr=0.01,epochs=16"
     first, second = table.partition_by("part")
     update = unfading.learn("model", first, method, target="colour", text="said")
     assert "reads only the text, and not part" in " ".join(update.warnings)

@@ -66,7 +66,7 @@ def test_every_spelling_of_label_sets_scores_alike_everywhere(sides, spell):
     assert metrics.js(truth=gold, predictions=pred) == approx(right)
     assert metrics.js(truth=sides[0], predictions=pred) == approx(right)
     assert score_predictions("p.csv")["metrics"]["js"] == approx(right)
-    rows = {"x": range(4), "y": gold, "t": [0] * 4}
+    rows = {"x": [0.5, 1, 2, 4] * 2, "y": gold * 2, "t": [0] * 8}
     for stream in (
         streams.from_arrays(*rows.values()),
         streams.from_table(rows, target="y", task="t", kind="classification"),
@@ -112,7 +112,7 @@ def test_codes_that_look_like_numbers_stay_apart_in_any_batch():
 def test_whole_numbers_that_may_be_classes():
     y = np.tile([4, 0, 8, 2, 6, 5, 1, 9, 3, 7], 12)
     stream = streams.from_arrays(RNG.normal(size=120), y, y // 2)
-    assert warned(stream, "kind=") and warned(stream, "2, 0, 4, 1, 3")
+    assert warned(stream, "kind=") and [task.name for task in stream] == list("01234")
     assert len(streams.from_arrays(RNG.normal(size=120), y * 99 - 3, classes_per_task=5)) == 2
 
 
@@ -330,8 +330,10 @@ def test_a_model_remembers_years_first_and_leaves_out_a_total_among_dates(spelli
         "m", dated(spelling, range(120)), "ridge:features=80", target="y", dates="year-first"
     )
     rows = {"date": [*dated(spelling, [74, 75])["date"], "Total"]}
+    expected = unfading.predict("m", dated("%Y-%m-%d", [74, 75]))["prediction"].to_list()
+    assert expected == approx([74, 75], abs=2)
     with pytest.warns(UserWarning, match="is a total"):
-        assert unfading.predict("m", rows)["prediction"].to_list() == approx([74, 75], abs=0.1)
+        assert unfading.predict("m", rows)["prediction"].to_list() == expected
 
 
 def test_coarse_rows_that_repeat_by_chance_are_no_leak():

@@ -300,13 +300,16 @@ def test_tasks_go_by_time_and_the_last_rows_can_be_held_out():
 
 
 def test_encodings_use_only_the_first_tasks_training_rows():
-    before = streams.from_table(sales(), **BY_QUARTER)
-    others = ~pl.int_range(pl.len()).is_in(before[0].train.tolist())
-    changed = sales().with_columns(
-        price=pl.when(others).then(1e6).otherwise("price"),
-        shop=pl.when(others).then(pl.lit("Aarau")).otherwise("shop"),
-    )
-    after = streams.from_table(changed, **BY_QUARTER)
+    def changed(table, where):
+        return table.with_columns(
+            price=pl.when(where).then(1e6).otherwise("price"),
+            shop=pl.when(where).then(pl.lit("Aarau")).otherwise("shop"),
+        )
+
+    train, test = sales().gather_every(3), sales().gather_every(3, offset=1)
+    before = streams.from_table(train, test=test, **BY_QUARTER)
+    is_later = pl.col("date").dt.quarter() > 1
+    after = streams.from_table(changed(train, is_later), test=changed(test, True), **BY_QUARTER)
     np.testing.assert_array_equal(after.lesson(0).x, before.lesson(0).x)
 
 
@@ -330,9 +333,9 @@ def test_text_is_classification_and_a_flag_overrides():
         "code": 1 * (x > 0),
     }
     words = streams.from_table(table, target="word", task="t", drop="code")
-    codes = streams.from_table(table, target="code", task="t", drop="word", kind="classification")
+    codes = streams.from_table(table, target="code", task="t", drop="word")
     assert (words.labels.classes, codes.labels.classes) == (("None", "some"), ("0", "1"))
-    assert streams.from_table(table, target="code", task="t").labels is None
+    assert streams.from_table(table, target="code", task="t", kind="regression").labels is None
     assert "'code'" in streams.from_table(table, target="word", task="t").warnings[0]
     for method in ("naive:steps=100", "lineage"):
         assert evaluate(learners.make(method), words).metrics["acc"] > 0.85
@@ -374,7 +377,7 @@ def test_limits_are_refused_by_name(cli):
     with pytest.raises(InputError, match="limit of 5,000 tasks"):
         streams.from_table(many, target="y", task="t")
     with pytest.raises(InputError, match=r"limit of 2,000 categories.*--drop word"):
-        streams.from_table(many, target="y", task="one")
+        streams.from_table(many, target="y", task="one", features="word")
     with pytest.raises(InputError, match="limit of 10,000 columns"):
         read(",".join(f"c{i}" for i in range(10_001)) + "\n" + "1," * 10_000 + "1\n")
     assert cli("run ten-part --set train_rows=1000000000000").is_refusal("memory")

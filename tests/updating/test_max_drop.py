@@ -43,8 +43,8 @@ def test_rows_of_one_day_that_share_their_luck_do_not_fail_sound_months():
         table = pl.DataFrame({"day": days, "warmth": warmth, "wind": wind, "price": price})
         table = table.with_columns(y=100 - 10 * price + 3 * warmth + 10 * luck)
         settings = {"target": "y", "drop": "day", "max_drop": 0.05}
-        statuses.append(unfading.learn("m", table, "ridge:features=300", **settings).status)
-    assert statuses.count("refused") <= 1
+        statuses.append(unfading.learn("m", table, SMALL, **settings).status)
+    assert "refused" not in statuses
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "macro_f1", "auc"])
