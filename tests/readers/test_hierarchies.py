@@ -41,6 +41,9 @@ def test_each_layout_gives_the_same_hierarchy_from_a_file_and_from_python(tree):
 def test_paths_may_have_commas_ids_and_any_space():
     text = "1 - food, drink\n2 - food, drink\xa0>\xa0tea\n"
     assert from_file(text, "tree.txt") == {"food, drink": None, "tea": "food, drink"}
+    text = "gid://shop/ap-1 : pets > cat\ngid://shop/ap-2 : pets > dog\n"
+    assert from_file(text, "tree.txt") == {"pets": None, "cat": "pets", "dog": "pets"}
+    assert from_file("B2 - pets > cat\nB2 - pets > dog\n", "tree.txt")["dog"] == "B2 - pets"
 
 
 def test_a_root_node_is_a_class_and_fields_may_be_names():
@@ -65,6 +68,10 @@ def test_a_root_node_is_a_class_and_fields_may_be_names():
         {"animal": ["cat", "dog"], "plant": "oak"},
         {"hierarchy": {"animal": ["cat"]}},
         {"labels": ["cat", "oak"], "parents": ["animal", "plant"]},
+        {"kind": ["cat", "dog", "oak", "elm"], "realm": ["animal", "animal", "plant", "plant"]},
+        {"parent_to_children": {"animal": ["cat"]}},
+        [{"id": 1, "child": "animal", "parent": None}, {"id": 2, "child": "cat", "parent": 1}],
+        [{"name": "animal", "children": [BEAR]}, {"name": "cat", "parent": "animal"}],
         {"cat": True, "dog": False},
         [["cat", "animal"], ["oak", "plant"]],
         ["cat", "dog"],
@@ -80,7 +87,15 @@ def test_any_other_json_is_refused_with_the_layouts(tree):
         from_file(tree)
 
 
-@pytest.mark.parametrize("text", ["id,path\n1,animal > cat\n2,animal > dog\n", "a,b\ncat,animal\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,path\n1,animal > cat\n2,animal > dog\n",
+        "a,b\ncat,animal\n",
+        "child,parent,grandparent\npolar,bear,animal\n",
+        "id,child,parent\n1,animal,\n2,cat,1\n",
+    ],
+)
 def test_other_tables_are_refused_with_the_layouts(text):
     with pytest.raises(InputError, match=r"in no layout.*columns child and parent"):
         from_file(text, "tree.csv")

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +25,13 @@ LAYOUTS = (
     'as [{"child": "cat", "parent": "animal"}]; JSON nodes, as {"name": "animal", "children": '
     '[{"name": "cat"}]}; a table with the columns child and parent; lines such as animal > cat.'
 )
-# An object with no other keys than these describes classes, and does not name them.
-_FIELDS = re.compile(
-    r"(name|id|label|parent|node|link|root|(sub|super)?_?(class|category|categorie))(s|es)?"
-    r"|child(ren)?|hierarchy|taxonomy|ontology|ancestors|descendants"
+_FIELD_WORD = (
+    r"((name|id|label|parent|node|link|root|(sub|super)?_?(class|category|categorie))(s|es)?"
+    r"|child(ren)?|hierarchy|taxonomy|ontology|ancestors|descendants|fine|coarse|map(ping)?)"
 )
+# An object with no other keys than these describes classes, and does not name them.
+_FIELDS = re.compile(rf"{_FIELD_WORD}(([_ -]?to[_ -]?|[_ 2-]){_FIELD_WORD})*")
+_LINE_ID = re.compile(r"^\S*\d\S*\s+[-:]\s+")
 
 
 class _Misfit(Exception):
@@ -101,6 +103,8 @@ def _from_json(tree: Any, where: str) -> list[Link]:
         if not all(isinstance(each, _Object) for each in tree):
             raise _Misfit("it is a list, but not of records or nodes")
         if any("children" in each.fields for each in tree):
+            if len({str(each.fields.get("parent") or "") for each in tree}) > 1:
+                raise _Misfit("its nodes have both a parent and children")
             return list(_from_nodes(tree, None, where))
         return _from_records(tree)
     fields = tree.fields
@@ -121,7 +125,19 @@ def _from_records(records: list[_Object]) -> list[Link]:
         if "child" not in fields or "parent" not in fields:
             raise _Misfit(f"record {number} has the keys {some_of(dict(record), 8) or 'none'}")
         links.append((_name(fields["child"]), _parent(fields["parent"])))
+    keys = dict.fromkeys(key for record in records for key in record.fields)
+    _check_other_fields(links, keys, [str(record.fields.get("id")) for record in records])
     return _without_float_ends(links)
+
+
+def _check_other_fields(links: list[Link], names: Iterable[str], ids: Iterable[str]) -> None:
+    """Fields beside child and parent are left out, unless they change what those mean."""
+    for name in names:
+        if "grand" in name.lower():
+            raise _Misfit(f"'{name}' holds a third level, whose links need rows of their own")
+    parents = {whole(parent) for _, parent in links if parent}
+    if parents and parents <= {*ids} and parents.isdisjoint(child for child, _ in links):
+        raise _Misfit("its parents are ids, and not names")
 
 
 def _from_nodes(nodes: Any, parent: str | None, where: str, depth: int = 0) -> Iterator[Link]:
@@ -154,6 +170,8 @@ def _from_parents(below: Any, parent: str | None, where: str, depth: int = 0) ->
         has_lists = any(isinstance(value, list) and value for _, value in below)
         if has_lists and all(_FIELDS.fullmatch(key) for key in below.fields):
             raise _Misfit(f"its keys {some_of(dict(below))} look like fields, not classes")
+        if _are_columns([value for _, value in below]):
+            raise _Misfit(f"its lists {some_of(dict(below))} look like the columns of a table")
         for key, children in below:
             if not (children is None or isinstance(children, list)):
                 raise _Misfit(f"'{key}' has the value {children!r:.40}, where its children belong")
@@ -167,6 +185,14 @@ def _from_parents(below: Any, parent: str | None, where: str, depth: int = 0) ->
             yield from _from_parents(each, parent, where, depth + 1)
         else:
             yield _name(each), parent
+
+
+def _are_columns(values: list[Any]) -> bool:
+    """Lists of one length, one of which repeats its names as a column of parents does."""
+    lists = [each for each in values if type(each) is list]
+    if len(lists) < max(len(values), 2) or len(set(map(len, lists))) > 1:
+        return False
+    return any(len(set(map(str, each))) <= 0.7 * len(each) for each in lists if each)
 
 
 def _name(value: Any) -> str:
@@ -194,9 +220,11 @@ def _from_paths(source: Any) -> list[Link]:
         return []
     if all(re.search(r"[\t;]|,(?! )", re.sub(r'"[^"]*"', "", line)) for line in lines):
         raise _Misfit("its lines have other columns beside the paths")
+    ids = [found[0] for line in set(lines) if (found := _LINE_ID.match(line.strip('"')))]
+    has_ids = len(set(ids)) == len(ids)  # what repeats is part of a name
     links: list[Link] = []
     for line in lines:
-        without_id = re.sub(r"^\d+ - ", "", line.strip('"'))
+        without_id = _LINE_ID.sub("", line.strip('"')) if has_ids else line.strip('"')
         names = [_name(name) for name in without_id.split(" > ")]
         links += zip(names, [None, *names], strict=False)
     return links
@@ -215,7 +243,10 @@ def _from_table(source: Any) -> list[Link]:
     # As a parent, such a word means that there is none, unless it is also listed as a class.
     named = tuple({"none", "na"} & set(children.str.to_lowercase()))
     parents = table.texts("parent", named, verbatim=True)
-    return _without_float_ends(list(zip(children, parents, strict=True)))
+    links = list(zip(children, parents, strict=True))
+    ids = table.texts("id", verbatim=True).drop_nulls() if table.find("id") else []
+    _check_other_fields(links, table.names, ids)
+    return _without_float_ends(links)
 
 
 def _without_float_ends(links: Sequence[Link]) -> list[Link]:
