@@ -176,3 +176,48 @@ def test_decimal_commas_survive_predict_and_compare(cli):
     assert (
         cli("compare p.csv p.csv --target y --decimal comma --json").json["overall"]["old"] > 0.99
     )
+
+
+@pytest.mark.parametrize("metric", ["auc", "average_precision", "precision"])
+def test_a_segment_of_one_class_is_judged_by_its_recall(metric):
+    shop = np.repeat(["mixed", "closed"], [2900, 100])
+    truth = (np.arange(3000) % 2) * (shop == "mixed")
+
+    def predictions(chances):
+        hard = 1 * (chances > 0.5)
+        return {"y_true": truth, "prediction": hard, "probability_1": chances, "shop": shop}
+
+    old = predictions(0.2 + 0.6 * truth)
+    new = predictions(np.where(shop == "closed", 0.6, 0.2 + 0.6 * truth))
+    found = unfading.compare(old, new, by="shop", metric=metric, max_drop=0.1)
+    (broken,) = found.broken
+    assert [broken[key] for key in ("value", "measure", "old", "new")] == ["closed", "recall", 1, 0]
+    assert not unfading.compare(old, old, by="shop", metric=metric, max_drop=0.1).refused
+
+
+def test_a_segment_on_which_your_metric_is_undefined_is_unchecked():
+    def share_of_error(y_true, y_pred):
+        return abs(y_true - y_pred).sum() / y_true.sum() if y_true.sum() else np.nan
+
+    shop = np.repeat(["open", "closed"], 100)
+    truth = (0.5 + np.arange(200)) * (shop == "open")
+    rows = {"y_true": truth, "prediction": truth + 1, "shop": shop}
+    found = unfading.compare(rows, rows, by="shop", metric=share_of_error, max_drop=0.1)
+    assert found.refused and [each["value"] for each in found.unchecked] == ["closed"]
+
+
+@pytest.mark.parametrize("constant", [0.0, 0.5])
+def test_scores_that_collapsed_to_one_value_are_worse(constant):
+    truth = np.arange(400) % 2
+    old = {"y_true": truth, "prediction": 0.1 + 0.7 * truth + np.arange(400) / 4000}
+    new = {"y_true": truth, "prediction": np.full(400, constant)}
+    found = unfading.compare(old, new, metric="auc", max_drop=0.05)
+    assert found.refused and (found.overall["old"], found.overall["new"]) == (1, 0.5)
+
+
+def test_a_name_of_both_a_class_and_a_segment_must_be_spelled_out():
+    rows = {"gold": list("ab") * 50, "prediction": list("ab") * 50, "shop": list("aaaz") * 25}
+    with pytest.raises(unfading.InputError, match=r"several groups.*class:a.*shop:a"):
+        unfading.compare(rows, rows, by="shop", ignore="a")
+    left = unfading.compare(rows, rows, by="shop", ignore="shop:a").groups
+    assert {f"{each['by']}:{each['value']}" for each in left} == {"class:a", "class:b", "shop:z"}

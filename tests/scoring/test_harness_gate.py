@@ -265,3 +265,63 @@ def test_the_gate_never_passes_a_real_log_with_one_damaged_task(data, cli, seed)
         save(f"damaged{trial}", damaged)
         outcome = cli("compare", old, f"damaged{trial} --max-drop 0.05")
         assert outcome.status == 3 and name in outcome.err, (trial, outcome.err)
+
+
+def with_groups(report, groups):
+    """`groups` gives each its members and its score."""
+    scores = {name: {"acc,none": score} for name, (_, score) in groups.items()}
+    members = {name: own for name, (own, _) in groups.items()}
+    return report | {"results": report["results"] | scores, "group_subtasks": members}
+
+
+def save_subjects(groups_at):
+    """Twelve subjects that each lose six questions, which is too few to tell from chance."""
+    for folder, count in (("old", 70), ("new", 64)):
+        subjects = {f"s{i}": right_on(count - 2 * i) for i in range(12)}
+        save(folder, with_groups(report_of(subjects), groups_at(count / 100)))
+
+
+def group_line(name, **settings):
+    found = unfading.compare("old", "new", max_drop=0.02, **settings)
+    return next(each for each in found.groups if each["value"] == name)
+
+
+SUBJECTS = [f"s{i}" for i in range(12)]
+
+
+def test_a_group_is_judged_on_the_tasks_that_are_not_ignored():
+    save_subjects(lambda best: {"suite": (SUBJECTS, best - 0.11)})
+    line = group_line("suite", ignore="s0")
+    assert (line["verdict"], line["rows"], line["old"]) == ("worse", 1100, approx(0.58))
+
+
+def test_a_group_may_be_the_mean_of_its_inner_groups():
+    save_subjects(
+        lambda best: {
+            "suite": (["few", "many"], best - 0.07),
+            "few": (SUBJECTS[:2], best - 0.01),
+            "many": (SUBJECTS[2:], best - 0.13),
+        }
+    )
+    line = group_line("suite")
+    assert (line["verdict"], line["rows"], line["old"]) == ("worse", 1200, approx(0.63))
+
+
+def test_a_group_that_fell_and_cannot_be_paired_is_unchecked():
+    save_subjects(lambda best: {"suite": (SUBJECTS, best - 0.2)})
+    assert group_line("suite")["verdict"] == "unchecked"
+
+
+@pytest.mark.parametrize(("template", "verdict"), [("own", "passed"), ("base", "unchecked")])
+def test_only_another_chat_template_excuses_other_prompts(template, verdict):
+    for folder, own in (("old", "base"), ("new", template)):
+        report = report_of({"own": right_on(70, row={"prompt_hash": folder})})
+        save(folder, report | {"chat_template": own})
+    assert group_line("own")["verdict"] == verdict
+
+
+def test_a_run_beside_a_folder_with_another_is_refused():
+    compared(right_on(70), right_on(70))
+    save("new/tuned", report_of({"own": right_on(10)}))
+    with pytest.raises(InputError, match=r"holds a run, and so does .*tuned"):
+        unfading.compare("old", "new")

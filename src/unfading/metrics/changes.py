@@ -84,9 +84,7 @@ def part_groups(
 
     `answers` are the old model's.
     """
-    scale = 1.0
-    if metric.function:  # its units are unknown, so a score beyond 1 stands for the whole
-        scale = float(np.fmax(1, abs(metric(answers))))
+    scale = _scale(metric, answers)
     if answers.truth.dtype == bool:
         return _class_groups(metric, answers, scale)
     rows, targets = np.arange(len(answers)), answers.truth.shape[1]
@@ -102,10 +100,31 @@ def part_groups(
     return groups
 
 
+def judgeable(segments: Sequence[RowGroup], metric: Metric, answers: Answers) -> list[RowGroup]:
+    """A segment whose rows all have one class is judged as that class would be."""
+    if answers.truth.dtype != bool or _for_one_class(metric) is metric:
+        return list(segments)
+    scale, found = _scale(metric, answers), []
+    for segment in segments:
+        truth = answers.truth[segment.rows]
+        has_one_class = (truth == truth[0]).all()
+        found.append(replace(segment, metric=RECALL, scale=scale) if has_one_class else segment)
+    return found
+
+
+def _scale(metric: Metric, answers: Answers) -> float:
+    """The units of a user's function are unknown, so a score beyond 1 stands for the whole."""
+    return float(np.fmax(1, abs(metric(answers)))) if metric.function else 1.0
+
+
+def _for_one_class(metric: Metric) -> Metric:
+    """Recall, unless the metric means something on the rows of one class."""
+    fits = metric.name in ("accuracy", "pw_js", "log_loss") and not metric.function
+    return metric if fits else RECALL
+
+
 def _class_groups(metric: Metric, answers: Answers, scale: float) -> list[RowGroup]:
-    """By recall, unless the metric means something on the rows of one class."""
-    fits_one_class = metric.name in ("accuracy", "pw_js", "log_loss") and not metric.function
-    own = metric if fits_one_class else RECALL
+    own = _for_one_class(metric)
     by_label = own is RECALL and bool((answers.truth.sum(axis=1) > 1).any())
     return [
         RowGroup("class", name, np.flatnonzero(is_own), own, column if by_label else None, scale)

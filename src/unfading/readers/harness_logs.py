@@ -90,8 +90,8 @@ class TaskLog:
         return count if isinstance(count, int) else None
 
     @property
-    def has_chat_template(self) -> bool:
-        return bool(self.report.get("chat_template"))
+    def chat_template(self) -> Any:
+        return self.report.get("chat_template")
 
     def aggregation(self, metric: str) -> str | None:
         """Its name or its source code, if the run says."""
@@ -117,6 +117,9 @@ class TaskLog:
         found["version"] = self._own("versions")
         if self.shots:
             found["fewshot_seed"] = run.get("fewshot_seed")
+            found["fewshot_split"] = self.config.get("fewshot_split")
+            if self.chat_template:
+                found["fewshot_as_multiturn"] = self.report.get("fewshot_as_multiturn")
         if "system_instruction" in self.report:
             found["system_instruction"] = self.report["system_instruction"] or ""
         if arguments:
@@ -238,6 +241,11 @@ def read_run(path: Path) -> dict[str, TaskLog]:
         if not models:
             raise InputError(f"{path} holds no results of lm-evaluation-harness.")
         files = _results_files(models[0])
+    elif path.is_dir() and (below := sorted(filter(_date, path.glob("*/results_*.json")))):
+        raise InputError(
+            f"{path} holds a run, and so does {below[0].parent}. Name one results file, or give "
+            "each run its own folder."
+        )
     reports = {file: _read_report(file) for file in files}
     _check_one_model(path, reports)
     return {

@@ -20,6 +20,7 @@ from unfading.metrics.changes import (
     RowGroup,
     changes,
     check_max_drop,
+    judgeable,
     part_groups,
     went_wrong,
 )
@@ -103,8 +104,13 @@ def compare(
     first, *others = _fitted(metrics, kind, before)
     segments, times = _segments(pair, chosen.by)
     # Scores alone do not say which class a model would choose.
-    has_choices = kind is NUMBERS or first.needs != "scores" or not are_scores(pair.columns, before)
-    groups = (part_groups(first, before) if has_choices else []) + segments
+    has_choices = (
+        kind is NUMBERS
+        or first.needs != "scores"
+        or not are_scores(pair.columns[1:], before.classes)
+    )
+    groups = part_groups(first, before) if has_choices else []
+    groups += judgeable(segments, first, before)
     order = _order(pair, times, before)
     overall, found = changes(first, before, after, _without(groups, chosen.ignore), blocks=order)
     if kind is not NUMBERS and has_choices and not (before.truth & before.predictions).any():
@@ -112,6 +118,9 @@ def compare(
             "the old model is right on no row, so nothing can get worse. Check that these are the "
             "right columns, and that the target holds classes"
         )
+    for change in found:
+        if change["old"] is None:
+            change["unchecked"] = f"{change['measure']} is undefined on its rows"
     overall = with_verdict(overall, max_drop, stands_alone=True)
     found = worst_first([with_verdict(each, max_drop, stands_alone=False) for each in found])
 
@@ -147,12 +156,11 @@ def _compare_runs(
     paired = PairedRuns(runs[0], runs[1], list(named_metrics(metric)), ignore)
     overall, found = paired.changes()
     overall = with_verdict(overall, max_drop, stands_alone=False)
-    found = worst_first([with_verdict(each, max_drop, each["by"] == "task") for each in found])
+    found = worst_first([with_verdict(each, max_drop, stands_alone=True) for each in found])
 
     warnings = paired.warnings + unchecked_warnings(found)
     warnings += unsure_falls([overall, *found], LARGE_FALL if max_drop is None else max_drop)
-    tasks = [each for each in found if each["by"] == "task"]
-    if unpaired := [name_of(e) for e in tasks if not (e["is_paired"] or e["unchecked"])]:
+    if unpaired := [name_of(e) for e in found if not (e["is_paired"] or e["unchecked"])]:
         warnings.append(
             "These cannot be paired, so they have no interval. They pass because the results "
             f"files show no fall beyond the limit: {some_of(unpaired)}."
@@ -192,7 +200,7 @@ def _labels(
         pair.warnings.append(f"Predicted but never true, so always wrong: {some_of(strangers)}.")
     for column, side in zip(pair.columns[1:], (old, new), strict=True):
         plain = Answers(truth, side.matrix(rows, number), tuple(names))
-        answers.append(with_scores(plain, column, gold, rows, metrics))
+        answers.append(with_scores(plain, column, gold, rows, metrics, pair.columns[1:]))
         if empty := int((~plain.predictions.any(axis=1)).sum()):
             pair.warnings.append(
                 f"{column[0].sheets[0].name}: {empty:,} empty predictions score 0."
@@ -237,10 +245,13 @@ def _without(groups: list[RowGroup], ignore: Sequence[str]) -> list[RowGroup]:
     """A group goes by its value, or by its column and its value: shop:north."""
     names = [{str(group.value), f"{group.by}:{group.value}"} for group in groups]
     for name in ignore:
-        if not any(name in own for own in names):
+        meant = [f"{g.by}:{g.value}" for g, own in zip(groups, names, strict=True) if name in own]
+        if not meant:
             raise unknown_name(
                 "group", name, (str(group.value) for group in groups), " in --ignore"
             )
+        if len(meant) > 1:
+            raise InputError(f"--ignore {name} fits several groups. Name one: {some_of(meant)}.")
     return [group for group, own in zip(groups, names, strict=True) if own.isdisjoint(ignore)]
 
 

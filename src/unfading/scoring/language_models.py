@@ -52,7 +52,8 @@ class PairedRuns:
         for name in tasks:
             self._add_task(name, metrics)
         self._check_something_is_paired()
-        for name in (name for name in self.old if name not in tasks):
+        groups = [name for name in self.old if name not in tasks]
+        for name in sorted(groups, key=lambda each: len(self._below(each))):  # inner ones first
             for key in self._keys(name):
                 if not metrics or key[1] in metrics:
                     self._add_group(key)
@@ -164,7 +165,8 @@ class PairedRuns:
             return f"{_DISAGREE} (the samples have {old.height:,} questions of {said[0]:,})"
         if not (old["prompt_hash"] != new["prompt_hash"]).any():
             return None
-        if all(log.has_chat_template for log in logs) or self._is_ignored(checks.PROMPTS):
+        before, after = (log.chat_template for log in logs)
+        if (before and after and before != after) or self._is_ignored(checks.PROMPTS):
             self.warnings.append(
                 "The runs have different prompts, as from different chat templates. A change may "
                 "come from the prompts, and not from the weights."
@@ -203,30 +205,33 @@ class PairedRuns:
         tasks = [each for each in self._below(name) or self.old if each in self.old]
         own = [(t, metric, filter) for t in dict.fromkeys(tasks) if not self.old[t].is_group]
         own = [each for each in own if each[1:] in self.old[each[0]].scores]
-        if any(each not in self.lines for each in own):
-            return  # its score includes a task that is ignored
-        lines = [self.lines[each] for each in own]
-        parts = [line.paired for line in lines if line.paired and line.paired.is_mean]
-        reported = self._reported(key)
-        if unchecked := [each[0] for each in own if self.lines[each].unchecked]:
-            line = Line(unchecked=f"it includes {some_of(unchecked)}")
+        kept, reported = [each for each in own if each in self.lines], self._reported(key)
+        if unchecked := [each[0] for each in kept if self.lines[each].unchecked]:
+            self.lines[key] = Line(unchecked=f"it includes {some_of(unchecked)}")
+        elif kept != own:
+            if ways := self._weightings(kept):
+                self.lines[key] = Line(ways[0])
+                self.warnings.append(f"The line of {name} pools its tasks that are not ignored.")
         elif not np.isfinite(reported).all():
-            line = Line(unchecked="one of the runs has no finite score for this group")
+            self.lines[key] = Line(unchecked="one of the runs has no finite score for this group")
         else:
-            ways = _weightings(parts) if parts and len(parts) == len(lines) else []
-            line = Line(next((each for each in ways if _agree(each.scores(), reported)), None))
-            # If it is not paired, its tasks answer for it.
-            if not line.paired and self._fall(key) > max(map(self._fall, own), default=0) + 1e-4:
-                line = Line(unchecked="it fell further than any of its tasks")
-        self.lines[key] = line
+            members = [(each, metric, filter) for each in self.old[name].members]
+            ways = self._weightings(own) + self._weightings(members)
+            self.lines[key] = Line(next((w for w in ways if _agree(w.scores(), reported)), None))
+
+    def _weightings(self, keys: list[Key]) -> list[Paired]:
+        """These lines together, by their size and then equally. Empty unless all are means."""
+        found = [self.lines.get(key, Line()).paired for key in keys]
+        parts = [each for each in found if each and each.is_mean]
+        if not parts or len(parts) < len(keys):
+            return []
+        equal = [replace(part, given=part.given / part.given.sum()) for part in parts]
+        sized = [replace(part, given=part.given * len(part.given)) for part in equal]
+        return [_joined(sized), _joined(equal)]
 
     def _reported(self, key: Key) -> list[float]:
         logs = (run.get(key[0]) for run in (self.old, self.new))
         return [log.scores.get(key[1:], math.nan) if log else math.nan for log in logs]
-
-    def _fall(self, key: Key) -> float:
-        old, new = self._reported(key)
-        return max(self._direction(key) * (old - new), 0)
 
     def _direction(self, key: Key) -> int:
         logs = [self.old[name] for name in (key[0], *self._below(key[0])) if name in self.old]
@@ -285,13 +290,6 @@ def _joined(parts: list[Paired]) -> Paired:
         np.concatenate([getattr(part, name) for part in parts]) for name in ("old", "new", "given")
     )
     return Paired(old, new, given, parts[0].direction)
-
-
-def _weightings(parts: list[Paired]) -> list[Paired]:
-    """A group's tasks count by their size, or equally."""
-    equal = [replace(part, given=part.given / part.given.sum()) for part in parts]
-    sized = [replace(part, given=part.given * len(part.given)) for part in equal]
-    return [_joined(sized), _joined(equal)]
 
 
 def _averaged(shares: list[Paired]) -> Paired:

@@ -148,11 +148,12 @@ def read_labels(
         together = Table([replace(first.sheets[0], frame=pl.DataFrame(cells))], first.dialect)
         files = [table for table, _ in columns]
         gold, *predicted = read_label_sets(together, *cells, known=known, files=files)
-    for i, column in enumerate(columns[1:]):
-        if _needs_scores(metrics) and (scores := _scores_of_second(column, gold)) is not None:
-            predicted[i] = LabelSets(
-                [(name,) for name in _two_classes(gold)], (scores >= 0.5).astype(int)
-            )
+    classes = _classes(gold)
+    if _needs_scores(metrics) and are_scores(columns[1:], classes):
+        for i, column in enumerate(columns[1:]):
+            if _holds_numbers(*column):
+                is_second = _scores_of_second(column, classes) >= 0.5
+                predicted[i] = LabelSets([(name,) for name in classes], is_second.astype(int))
     check_not_scores(gold.sets, [labels for side in predicted for labels in side.sets])
     return [gold, *predicted]
 
@@ -170,22 +171,26 @@ def with_scores(
     gold: LabelSets,
     rows: Array,
     metrics: Mapping[str, Metric],
+    rivals: Sequence[Column] = (),
 ) -> Answers:
-    """With what the metrics need, from the columns probability_CLASS or score_CLASS."""
+    """With what the metrics need, from the columns probability_CLASS or score_CLASS.
+
+    Without those, the predictions may be scores, as they or those of `rivals` show.
+    """
     if not _needs_scores(metrics):
         return answers
     table, classes = predictions[0], answers.classes
     is_true = np.asarray(answers.truth.any(axis=0))
     probabilities = _class_columns(table, "probability_", classes, is_true, rows)
-    second = _scores_of_second(predictions, gold) if probabilities is None else None
-    if second is not None:
-        by_class = dict(zip(_two_classes(gold), (1 - second[rows], second[rows]), strict=True))
-        scores: Array | None = np.column_stack([by_class[name] for name in classes])
-        probabilities = scores if 0 <= second.min() <= second.max() <= 1 else None
-    elif probabilities is None:
+    scores = probabilities
+    if scores is None:
         scores = _class_columns(table, "score_", classes, is_true, rows)
-    else:
-        scores = probabilities
+    two = _classes(gold)
+    if scores is None and _holds_numbers(*predictions) and are_scores([predictions, *rivals], two):
+        second = _scores_of_second(predictions, two)
+        by_class = dict(zip(two, (1 - second[rows], second[rows]), strict=True))
+        scores = np.column_stack([by_class[name] for name in classes])
+        probabilities = scores if 0 <= second.min() <= second.max() <= 1 else None
     if probabilities is not None and not (0 <= probabilities.min() <= probabilities.max() <= 1):
         raise InputError(f"{table.sheets[0].name} has probabilities outside 0 to 1.")
     for metric in metrics.values():
@@ -197,29 +202,26 @@ def with_scores(
     return replace(answers, scores=scores, probabilities=probabilities)
 
 
-def are_scores(columns: Sequence[Column], old: Answers) -> bool:
-    """Whether a column of predictions scores one of two classes, and names none."""
-    gold = LabelSets([(name,) for name in old.classes], np.zeros(0, dtype=int))
-    return any(_scores_of_second(column, gold) is not None for column in columns[1:])
+def are_scores(predictions: Sequence[Column], classes: Sequence[str]) -> bool:
+    """With two classes, predictions that are fractions, and no classes, score one of them."""
+    if len(classes) != 2:
+        return False
+    named = pl.Series(classes).cast(pl.Float64, strict=False).to_numpy()
+    numbers = [complete_values(*column) for column in predictions if _holds_numbers(*column)]
+    return any((each % 1).any() and not np.isin(each, named).all() for each in numbers)
 
 
 def _needs_scores(metrics: Mapping[str, Metric]) -> bool:
     return any(metric.needs != "predictions" for metric in metrics.values())
 
 
-def _two_classes(gold: LabelSets) -> list[str]:
+def _classes(gold: LabelSets) -> list[str]:
     return sorted({name for labels in gold.sets for name in labels}, key=natural_key)
 
 
-def _scores_of_second(predictions: Column, gold: LabelSets) -> Array | None:
-    """With two classes, the predictions may be fractions that score one of them."""
-    table, column = predictions
-    if len(_two_classes(gold)) != 2 or not _holds_numbers(table, column):
-        return None
+def _scores_of_second(predictions: Column, classes: Sequence[str]) -> Array:
+    (table, column), (first, second) = predictions, classes
     values = complete_values(table, column)
-    if not (values % 1).any() or len(np.unique(values)) <= 2:
-        return None
-    first, second = _two_classes(gold)
     return values if _class_scored_by(column, first, second) == second else 1 - values
 
 
