@@ -221,3 +221,13 @@ def test_a_name_of_both_a_class_and_a_segment_must_be_spelled_out():
         unfading.compare(rows, rows, by="shop", ignore="a")
     left = unfading.compare(rows, rows, by="shop", ignore="shop:a").groups
     assert {f"{each['by']}:{each['value']}" for each in left} == {"class:a", "class:b", "shop:z"}
+
+
+def test_errors_that_last_for_days_seldom_refuse_an_equal_model():
+    rng, hours, refusals = np.random.default_rng(0), 8 * 168, 0
+    for _ in range(60):
+        truth = rng.normal(100, 20, hours)
+        old, new = (truth + 8 * lasting_errors(rng, hours, 0.97) for _ in range(2))
+        rows = {"y_true": truth, "y_pred": old, "week": np.arange(hours) // 168}
+        refusals += unfading.compare(rows, {"y_pred": new}, by="week", max_drop=0.05).refused
+    assert refusals <= 4

@@ -12,6 +12,7 @@ from unfading.metrics.scores import Array
 
 # Neighbours are alike if their correlation is above this, and so many standard errors above 0.
 LEAST_CORRELATION, STANDARD_ERRORS = 0.08, 3.0
+STRONG_CORRELATION = 0.45
 FEWEST_PAIRS, AMPLE_BLOCKS, WINDOWS, WINDOW = 40, 30, 16, 512
 
 
@@ -34,9 +35,11 @@ def block_length(series: Sequence[Array], times: Array, groups: Sequence[Array])
         if len(places) - len(groups) < FEWEST_PAIRS:
             return found
         some = _windows(len(places))
-        if _neighbours_are_alike(sums[1:, some], sums[0, some], places[some], group[some]):
+        if likeness := _likeness(sums[1:, some], sums[0, some], places[some], group[some]):
             # Likeness that is too faint to show still matters, so go further if blocks abound.
-            found = (4 if len(places) >= 4 * AMPLE_BLOCKS * len(groups) else 2) * length
+            # So too if it is strong, as longer blocks may be too few to show it.
+            abound = len(places) >= 4 * AMPLE_BLOCKS * len(groups)
+            found = (4 if abound or likeness > STRONG_CORRELATION else 2) * length
         places, length = places // 2, 2 * length
 
 
@@ -65,12 +68,14 @@ def _windows(blocks: int) -> Array:
     return np.asarray((starts[:, None] + np.arange(WINDOW)).ravel())
 
 
-def _neighbours_are_alike(series: Array, sizes: Array, places: Array, group: Array) -> bool:
+def _likeness(series: Array, sizes: Array, places: Array, group: Array) -> float:
+    """The highest correlation of neighbours in any series, or 0 if none is significant."""
     first = np.flatnonzero((np.diff(places) == 1) & (np.diff(group) == 0))
     if len(first) < FEWEST_PAIRS:
-        return False
+        return 0.0
     group = np.unique(group, return_inverse=True)[1]
     blocks, rows = np.bincount(group)[group], np.bincount(group, sizes)[group]
+    found = 0.0
     for sums in series:
         values = (sums - sizes * np.bincount(group, sums)[group] / rows) / np.sqrt(sizes)
         values[np.abs(values) < 1e-9 * np.abs(sums)] = 0  # rounding is no pattern
@@ -82,5 +87,5 @@ def _neighbours_are_alike(series: Array, sizes: Array, places: Array, group: Arr
         products = a * b + squares / (blocks[first] - 1)  # centring made them too low by this
         error = math.sqrt(np.square(products).sum())
         if products.sum() > max(LEAST_CORRELATION * squares.sum(), STANDARD_ERRORS * error):
-            return True
-    return False
+            found = max(found, float(products.sum() / squares.sum()))
+    return found
