@@ -79,8 +79,10 @@ def _how_long(jobs: Sequence[Job], seconds: float) -> str:
             f"Training for all epochs would take roughly {_duration(seconds)}, but stop_lr may end "
             "tasks far sooner. The same command resumes it."
         )
+    has_own_first = any(job.header.method_settings.get("first_task_epochs") for job in jobs)
+    shorter = "epochs=N,first_task_epochs=N" if has_own_first else "epochs=N"
     return (
-        f"This will take roughly {_duration(seconds)}. A method's epochs=N shortens it, and the "
+        f"This will take roughly {_duration(seconds)}. A method's {shorter} shortens it, and the "
         "same command resumes it."
     )
 

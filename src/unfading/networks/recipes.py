@@ -176,13 +176,15 @@ def check_recipe(recipe: Recipe, spec: Spec) -> None:
     if recipe.schedule == "restarts" and not recipe.epochs:
         raise InputError("schedule=restarts needs epochs.")
     if recipe.first_task_epochs and (recipe.steps or recipe.first_task_factor > 1):
-        raise InputError("first_task_epochs needs epochs, and first_task_factor=1.")
-    if (recipe.milestones, recipe.first_task_milestones) != (
-        None,
-        None,
-    ) and recipe.schedule != "step":
         raise InputError(
-            f"milestones are for schedule=step, but the schedule is {recipe.schedule}."
+            "first_task_epochs needs epochs, and first_task_factor=1. If it comes from the "
+            "recipe, give first_task_epochs=none."
+        )
+    cuts = [key for key in ("milestones", "first_task_milestones") if getattr(recipe, key)]
+    if cuts and recipe.schedule != "step":
+        raise InputError(
+            f"milestones are for schedule=step, but the schedule is {recipe.schedule}. If they "
+            f"come from the recipe, give {','.join(f'{key}=none' for key in cuts)}."
         )
     if recipe.stop_lr is not None and recipe.schedule != "plateau":
         raise InputError(f"stop_lr is for schedule=plateau, but the schedule is {recipe.schedule}.")
