@@ -244,7 +244,7 @@ def _from_table(source: Any) -> list[Link]:
     named = tuple({"none", "na"} & set(children.str.to_lowercase()))
     parents = table.texts("parent", named, verbatim=True)
     links = list(zip(children, parents, strict=True))
-    ids = table.texts("id", verbatim=True).drop_nulls() if table.find("id") else []
+    ids = table.texts("id", verbatim=True).to_list() if table.find("id") else []
     _check_other_fields(links, table.names, ids)
     return _without_float_ends(links)
 
