@@ -206,3 +206,96 @@ def test_a_step_cannot_have_two_replay_batches():
 
     with pytest.raises(InputError, match="one replay batch"):
         evaluate(learners.combine(Second, "mir")(steps=1), small_values())
+
+
+@pytest.mark.parametrize("part", ["decoder", "model"])
+def test_what_a_hook_froze_stays_frozen_in_a_restored_run(part):
+    class Freezing(Decoding):
+        def consolidate(self, lesson):
+            next(getattr(self, part).parameters()).requires_grad_(False)
+
+    found = check_learner(Freezing(epochs=2, hidden=[4], lr=0.01), small_values(tasks=3))
+    assert any(rule.startswith("saved state continues identically") for rule in found)
+
+
+def test_a_frozen_layer_keeps_its_running_statistics():
+    class Normed(Decoding):
+        def start(self, spec, seed):
+            super().start(spec, seed)
+            self.decoder = nn.Sequential(self.decoder, nn.BatchNorm1d(spec.input_shape[0]))
+
+        def consolidate(self, lesson):
+            self.decoder.requires_grad_(False)
+
+    learner = Normed(epochs=3, hidden=[4])
+    evaluate(learner, small_values(tasks=3))
+    assert learner.decoder[1].num_batches_tracked == 3  # of 9 steps
+
+
+def test_a_replaced_part_starts_with_a_new_optimiser_state():
+    class Renewing(Decoding):
+        def prepare(self, lesson):
+            self.scale = nn.Parameter(torch.ones(()))
+
+    learner = Renewing(epochs=3, hidden=[4])
+    evaluate(learner, small_values(tasks=3))
+    steps = {name: state["step"] for name, state in learner.session.optimizer.items()}
+    assert (steps["0:scale"], steps["0:decoder.weight"]) == (3, 9)
+
+
+def test_a_part_that_grows_is_refused_since_it_could_not_be_restored():
+    class Growing(Decoding):
+        def prepare(self, lesson):
+            self.decoder = nn.Sequential(self.decoder, nn.PReLU())
+
+    with pytest.raises(LearnerError, match=r"Growing\.decoder.*full size in start"):
+        evaluate(Growing(epochs=1), small_values(tasks=2))
+
+
+class OwnHead(GradientLearner):
+    """Never trains the network's head."""
+
+    custom_step = True
+
+    def start(self, spec, seed):
+        super().start(spec, seed)
+        self.head = nn.Linear(self.model.feature_count, spec.classes)
+
+    def own_modules(self):
+        return {"head": self.head}
+
+    def plan(self, lesson):
+        def loss(batch):
+            outputs = self.head(self.model.features(batch.inputs))
+            return nn.functional.cross_entropy(outputs, batch.targets)
+
+        return replace(super().plan(lesson), loss=loss)
+
+    def predict_scores(self, x):
+        features = self.model.infer(self.training.network_inputs(x), features=True)
+        return self.head(features).detach().numpy()
+
+    def consolidate(self, lesson):
+        self.best = self.session.best_score
+
+
+def test_validation_and_probabilities_follow_a_head_of_ones_own():
+    y = np.arange(300) % 6
+    x = np.eye(6)[y] + np.random.default_rng(0).normal(0, 0.1, (300, 6))
+    stream = streams.from_arrays(x, y.astype(str), [0] * 300, kind="classification")
+    lesson = stream.lesson(0)
+    learner = OwnHead(epochs=20, lr=0.01, keep_epoch="best")
+    learner.start(stream.spec("cpu"), 0)
+    learner.learn(replace(lesson, x_val=lesson.x[:60], y_val=lesson.y[:60]))
+    assert learner.best == 1
+    assert (learner.predict_proba(lesson.x).argmax(axis=1) == lesson.y.argmax(axis=1)).all()
+
+
+def test_the_teacher_is_still_there_after_the_task():
+    class Asking(GradientLearner):
+        def consolidate(self, lesson):
+            self.had_one = [*getattr(self, "had_one", []), self.teacher() is not None]
+
+    learner = Asking(epochs=1)
+    evaluate(learner, small_values(tasks=3))
+    assert learner.had_one == [False, True, True]

@@ -1,7 +1,7 @@
 """The trainable parts that methods own beside the network, and those that they forgot to name."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -27,6 +27,15 @@ class OwnModules(nn.Module):
         self.eval()
         has_users_code = model.recipe.has_own_network or not all(is_ours(type(m)) for m in methods)
         self.strays = Strays(methods) if has_users_code else None
+
+    def train(self, mode: bool = True) -> Self:
+        """A frozen layer stays in evaluation mode, or its running statistics would still move."""
+        super().train(mode)
+        for layer in self.modules():
+            weights = list(layer.parameters())
+            if layer is not self and weights and not any(each.requires_grad for each in weights):
+                layer.eval()
+        return self
 
     def trainable(self, beside: Collection[Tensor]) -> dict[str, nn.Parameter]:
         """Without the weights that are trained anyway, as a module may wrap the network's."""
@@ -74,19 +83,11 @@ class Strays:
         self.before: dict[Tensor, tuple[Tensor, Tensor]] = {}
 
     def begin_round(self, trained: Collection[Tensor]) -> None:
-        self.names, self.exempt, self.before = {}, set(trained), {}
-        for method in self.methods:
-            # Its settings may hold a whole network, of which the model is a copy.
-            own = {
-                name: each for name, each in vars(method).items() if name not in Learner.transient
-            }
-            for name, value in _contents(own, method.name):
-                if isinstance(value, torch.optim.Optimizer):
-                    self.exempt.update(w for group in value.param_groups for w in group["params"])
-                elif isinstance(value, nn.Module):
-                    self.names |= {w: f"{name}.{own}" for own, w in value.named_parameters()}
-                elif isinstance(value, Tensor) and value.is_leaf:
-                    self.names[value] = name
+        self.names = {weight: name for name, weight in held_weights(self.methods).items()}
+        self.exempt, self.before = set(trained), {}
+        for _, value in _attributes(self.methods):
+            if isinstance(value, torch.optim.Optimizer):
+                self.exempt.update(w for group in value.param_groups for w in group["params"])
         for weight in self.names:
             self._watch(weight)
 
@@ -118,6 +119,24 @@ class Strays:
                     "its module from the method's own_modules(), or make it part of the network. "
                     "To leave it as it is, call requires_grad_(False) on it."
                 )
+
+
+def held_weights(methods: Sequence[Any]) -> dict[str, Tensor]:
+    """The tensors that the methods' attributes hold, by their paths."""
+    found: dict[str, Tensor] = {}
+    for name, value in _attributes(methods):
+        if isinstance(value, nn.Module):
+            found |= dict(value.named_parameters(name))
+        elif isinstance(value, Tensor) and value.is_leaf:
+            found[name] = value
+    return found
+
+
+def _attributes(methods: Sequence[Any]) -> Iterator[tuple[str, Any]]:
+    for method in methods:
+        # Its settings may hold a whole network, of which the model is a copy.
+        own = {name: each for name, each in vars(method).items() if name not in Learner.transient}
+        yield from _contents(own, method.name)
 
 
 def _contents(value: Any, name: str) -> Iterator[tuple[str, Any]]:

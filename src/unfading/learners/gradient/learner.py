@@ -219,6 +219,12 @@ class GradientLearner(Learner):
         """If so, a combination predicts as this method does."""
         return any(getattr(cls, h) is not getattr(GradientLearner, h) for h in PREDICTION_HOOKS)
 
+    def answers_by_own_modules(self) -> bool:
+        """If so, the network's head may be untrained, and says nothing of the predictions."""
+        users = [each for each in type(self).__mro__ if not is_ours(each)]
+        overrides = any(hook in vars(each) for each in users for hook in PREDICTION_HOOKS)
+        return overrides and bool(self.own_modules())
+
     def outputs_for(self, x: Inputs) -> torch.Tensor:
         """The network's outputs for the classes so far, on the CPU. Predictions start here."""
         OwnModules([self, *self.partners], self.model)  # places them, as an override may use them
@@ -250,7 +256,9 @@ class GradientLearner(Learner):
 
     def predict_proba(self, x: Inputs) -> Array:
         """For one class a row. Sigmoids are scaled to add up to 1."""
-        outputs, has_sigmoids = self.outputs_for(x).double(), self.settings.loss == "bce"
+        is_own = self.answers_by_own_modules()
+        outputs = torch.tensor(self.predict_scores(x)) if is_own else self.outputs_for(x)
+        outputs, has_sigmoids = outputs.double(), self.settings.loss == "bce"
         logits = torch.nn.functional.logsigmoid(outputs) if has_sigmoids else outputs
         return logits.softmax(dim=1).numpy()
 

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from unfading.contract import Array, Lesson, Share
+from unfading.errors import LearnerError
+from unfading.learners.gradient.hook_effects import freeze_as_hooks_did, watching_hooks
 from unfading.learners.gradient.training import Training, follows_validation
 from unfading.metrics.scores import row_scores
 from unfading.networks.recipes import Recipe
@@ -28,31 +30,34 @@ def train_task(methods: Sequence["GradientLearner"], training: Training, lesson:
     in_turn = methods[::-1]  # this order fixes the rounding of the summed loss, and so the results
     with computing_in(training.model.precision):
         training.give_warnings(lesson, methods[0].warn)
-        lesson = training.scaled(lesson)
+        as_given, lesson = lesson, training.scaled(lesson)
+        freeze_as_hooks_did(methods, training)
         if not training.is_resumed:
             training.begin_task(
                 lesson,
                 keeps_teacher=any(m.distils or not is_ours(type(m)) for m in methods),
                 afresh=any(method.starts_afresh for method in methods),
             )
-            OwnModules(methods, training.model)  # places them, as `prepare` may use them
-            for method in in_turn:
-                method.prepare(lesson)
+            with watching_hooks(methods, training):
+                for method in in_turn:
+                    method.prepare(lesson)
 
         own = OwnModules(methods, training.model)
         plan = merged([(method.name, method.plan(lesson)) for method in in_turn], lesson)
-        run_rounds = partial(_run_rounds, methods, training, lesson, plan, own)
+        validate = _validation(predicting_method(methods), lesson, as_given)
+        run_rounds = partial(_run_rounds, methods, training, lesson, plan, own, validate)
         if lesson.share and _has_plain_first_task(methods, training):
             _train_once(training, lesson.share, run_rounds)
         else:
             run_rounds()
         keep_chosen_epoch(training.model, training.session, own)
 
-        training.teacher_weights = None
-        for method in in_turn:
-            method.steps += training.session.steps
-            method.consolidate(lesson)
-        training.session = training.session.next_task(training.recipe)
+        with watching_hooks(methods, training):
+            for method in in_turn:
+                method.steps += training.session.steps
+                method.consolidate(lesson)
+            training.teacher_weights = None
+            training.session = training.session.next_task(training.recipe)
 
 
 def predicting_method(methods: Sequence["GradientLearner"]) -> "GradientLearner":
@@ -66,11 +71,9 @@ def _run_rounds(
     lesson: Lesson,
     plan: Plan,
     own: OwnModules,
+    validate: Callable[[], float] | None,
 ) -> None:
     steps_before, every = methods[0].steps, lesson.test_every
-    validate = None
-    if follows_validation(training.recipe) and len(lesson.y_val):
-        validate = partial(validation_score, training, lesson, predicting_method(methods).decide)
     trainer = train(
         training.model,
         plan,
@@ -84,6 +87,31 @@ def _run_rounds(
         on_test_step=lambda steps_done: lesson.test(steps_before + steps_done),
     )
     training.trainers = sorted({*training.trainers, trainer})
+
+
+def _validation(
+    method: "GradientLearner", lesson: Lesson, as_given: Lesson
+) -> Callable[[], float] | None:
+    if not (follows_validation(method.training.recipe) and len(lesson.y_val)):
+        return None
+    if method.answers_by_own_modules():
+        return partial(_score_of_own_answers, method, as_given)
+    return partial(validation_score, method.training, lesson, method.decide)
+
+
+def _score_of_own_answers(method: "GradientLearner", lesson: Lesson) -> float:
+    try:
+        predicted = np.asarray(method.predict(lesson.x_val)).reshape(lesson.y_val.shape)
+    except (AttributeError, IndexError, TypeError, ValueError, RuntimeError) as error:
+        raise LearnerError(
+            f"keep_epoch=best and schedule=plateau need {method.name} to predict after each "
+            f"epoch, before consolidate, and that failed: {error}"
+        ) from error
+    if method.spec.kind != "numbers":
+        return float(row_scores(lesson.y_val, predicted)["pw_js"].mean())
+    scale = method.training.y_scaler.apply
+    errors = np.asarray(scale(predicted)) - np.asarray(scale(lesson.y_val))
+    return -float(np.mean(errors**2))
 
 
 def validation_score(training: Training, lesson: Lesson, decide: Callable[[Array], Array]) -> float:

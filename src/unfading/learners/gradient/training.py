@@ -31,6 +31,7 @@ class Training(Stateful):
         self.x_scaler, self.y_scaler = Scaler(), Scaler()
         self.teacher_weights: Tensors | None = None
         self.trainers: list[str] = []
+        self.trainable_by_hooks: dict[str, bool] = {}  # weights that a user's hook froze or thawed
         self.published = PublishedDraws(seed) if recipe.draws == "published" else None
         # Counted only where the head holds later classes too.
         self.classes_so_far = 0 if recipe.outputs == "all" else None

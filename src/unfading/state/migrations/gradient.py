@@ -14,7 +14,7 @@ def _with_a_training(saved: Stored) -> None:
     names = ("model", "session", "x_scaler", "y_scaler", "teacher_weights", "trainers")
     training = {name: saved.pop(name) for name in names}
     training |= {name: saved.pop(name, None) for name in ("published", "classes_so_far")}
-    saved["training"] = SavedObject(training)
+    saved["training"] = SavedObject(training | {"trainable_by_hooks": {}})
 
 
 def upgraded_combination(stored: Mapping[str, Any], methods: list[Any]) -> Stored:
