@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from pytest import approx
@@ -178,3 +180,13 @@ def test_tensors_and_joined_names_are_read_as_labels():
     assert metrics.pw_js(truth=["bear|polar"], predictions=["polar|bear"]) == 1
     with pytest.raises(InputError, match="indicators"):
         metrics.pw_js(truth=[[1, 0], [0, 1]], predictions=[[0, 1], [1, 0]])
+
+
+@pytest.mark.parametrize("name", [n for n, m in BUILT_IN.items() if m.kinds == ("numbers",)])
+@pytest.mark.parametrize("targets", [1, 3])
+def test_resamples_scored_at_once_give_the_interval_of_those_scored_in_turn(name, targets):
+    metric, rng = BUILT_IN[name], np.random.default_rng(0)
+    truth = rng.normal(5, 2, (40, targets))
+    answers = Answers(truth, truth + rng.normal(size=truth.shape))
+    in_turn = score_with_interval(replace(metric, function=metric), answers)["interval"]
+    assert score_with_interval(metric, answers)["interval"] == approx(in_turn)

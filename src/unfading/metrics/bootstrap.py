@@ -10,6 +10,7 @@ import numpy as np
 
 from unfading.errors import InputError
 from unfading.metrics.metric import Answers, Metric
+from unfading.metrics.scores import Array
 from unfading.state.hashing import generator
 
 RESAMPLES, FEWEST_ROWS, Z = 200, 5, 1.959964
@@ -41,12 +42,25 @@ def _wilson(share: float, rows: float) -> list[float]:
 
 
 def _bootstrap(metric: Metric, answers: Answers) -> list[float] | None:
-    scores = []
+    resamples = generator(0, "bootstrap").integers(len(answers), size=(RESAMPLES, len(answers)))
+    is_built_in_on_numbers = not metric.function and metric.kinds == ("numbers",)
+    score_each = _scores_at_once if is_built_in_on_numbers else _scores_in_turn
     with catch_warnings(action="ignore"):
-        for rows in generator(0, "bootstrap").integers(
-            len(answers), size=(RESAMPLES, len(answers))
-        ):
-            with suppress(InputError):  # a resample may lack a class
-                scores.append(metric(answers[rows]))
+        scores = score_each(metric, answers, resamples)
     defined = [score for score in scores if math.isfinite(score)]
     return list(np.quantile(defined, [0.025, 0.975]).tolist()) if defined else None
+
+
+def _scores_in_turn(metric: Metric, answers: Answers, resamples: Array) -> list[float]:
+    scores = []
+    for rows in resamples:
+        with suppress(InputError):  # a resample may lack a class
+            scores.append(metric(answers[rows]))
+    return scores
+
+
+def _scores_at_once(metric: Metric, answers: Answers, resamples: Array) -> list[float]:
+    """A model has an interval for each of its batches, and calls in turn would take most of it."""
+    stacks = np.array_split(resamples, min(answers.truth.shape[1], RESAMPLES))  # to bound memory
+    losses = np.concatenate([metric.row_losses(answers[rows]).mean(axis=1) for rows in stacks])
+    return [metric.from_loss(loss) for loss in losses.tolist()]

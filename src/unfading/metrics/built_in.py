@@ -16,22 +16,24 @@ from unfading.metrics.scores import Array, row_scores
 SHARE, FROM_ZERO = (0, 1), (0, math.inf)
 
 
+# The losses on numbers also take a stack of resamples, so they count their axes from the end.
 def _squared_errors(answers: Answers) -> Array:
-    return np.asarray(np.square(answers.truth - answers.predictions).mean(axis=1))
+    return np.asarray(np.square(answers.truth - answers.predictions).mean(axis=-1))
 
 
 def _absolute_errors(answers: Answers) -> Array:
-    return np.asarray(np.abs(answers.truth - answers.predictions).mean(axis=1))
+    return np.asarray(np.abs(answers.truth - answers.predictions).mean(axis=-1))
 
 
 def _unexplained(answers: Answers) -> Array:
     truth = answers.truth
-    variance = np.where(np.ptp(truth, axis=0) > 0, truth.var(axis=0), np.nan)
-    return np.asarray((np.square(truth - answers.predictions) / variance).mean(axis=1))
+    variance = np.where(np.ptp(truth, axis=-2) > 0, truth.var(axis=-2), np.nan)[..., None, :]
+    return np.asarray((np.square(truth - answers.predictions) / variance).mean(axis=-1))
 
 
 def _weighted_errors(answers: Answers) -> Array:
-    return np.asarray(_absolute_errors(answers) / np.abs(answers.truth).mean())
+    size = np.abs(answers.truth).mean(axis=(-2, -1))[..., None]
+    return np.asarray(_absolute_errors(answers) / size)
 
 
 def _root(loss: float) -> float:
