@@ -1,3 +1,4 @@
+import gc
 import io
 import json
 import os
@@ -9,6 +10,11 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+# The tests themselves fill the cores. Those that are about threads or workers ask for them.
+os.environ.update(OMP_NUM_THREADS="1", LOKY_MAX_CPU_COUNT="1")
+# Each full collection walks over all of PyTorch and transformers.
+gc.set_threshold(50_000, 20, 100)
 
 settings.register_profile(
     "seeded",
