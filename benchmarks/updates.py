@@ -39,7 +39,7 @@ for rows, has_classes in ((500, False), (500, True), (5000, False)):
         shutil.copytree(few, many)
         unfading.learn(many, batches[4:40])
         ungated, after_few, after_many = in_turns(
-            3,
+            9,
             partial(update_seconds, few, batches[40], refuse_unusual=False),
             partial(update_seconds, few, batches[40]),
             partial(update_seconds, many, batches[40]),
