@@ -221,7 +221,8 @@ def _from_paths(source: Any) -> list[Link]:
     if all(re.search(r"[\t;]|,(?! )", re.sub(r'"[^"]*"', "", line)) for line in lines):
         raise _Misfit("its lines have other columns beside the paths")
     ids = [found[0] for line in set(lines) if (found := _LINE_ID.match(line.strip('"')))]
-    has_ids = len(set(ids)) == len(ids)  # what repeats is part of a name
+    # What repeats, or what few lines have, is part of a name.
+    has_ids = len(set(ids)) == len(ids) > len(set(lines)) / 2
     links: list[Link] = []
     for line in lines:
         without_id = _LINE_ID.sub("", line.strip('"')) if has_ids else line.strip('"')
