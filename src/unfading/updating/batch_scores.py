@@ -1,6 +1,7 @@
 """A model's answers on the rows that were held out of its batches."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -57,9 +58,12 @@ def answers_on(
     )
 
 
+@lru_cache(maxsize=256)
 def sample(rows: int, most: int) -> Array:
     """Row numbers in order. A smaller sample lies within a larger one."""
-    return np.sort(generator(0, "scored rows").permutation(rows)[:most])
+    chosen = np.sort(generator(0, "scored rows").permutation(rows)[:most])
+    chosen.flags.writeable = False
+    return chosen
 
 
 def scored_rows(batch: LearnedBatch, batches: int) -> Array:
