@@ -122,8 +122,11 @@ def _imported_paths(source: bytes, root: Path, path: Path | None) -> list[Path]:
     paths = []
     for folder, dotted in modules:
         for part in filter(None, dotted.split(".")):
-            paths += [folder / f"{part}.py", folder / part / "__init__.py"]
+            paths.append(folder / f"{part}.py")
             folder = folder / part
+            if not folder.is_dir():
+                break
+            paths.append(folder / "__init__.py")
     return paths
 
 
