@@ -44,6 +44,7 @@ def test_paths_may_have_commas_ids_and_any_space():
     text = "gid://shop/ap-1 : pets > cat\ngid://shop/ap-2 : pets > dog\n"
     assert from_file(text, "tree.txt") == {"pets": None, "cat": "pets", "dog": "pets"}
     assert from_file("B2 - pets > cat\nB2 - pets > dog\n", "tree.txt")["dog"] == "B2 - pets"
+    assert from_file("1 - pets > cat\n1 - pets > dog\n", "tree.txt")["dog"] == "pets"
     assert from_file("4x4 - cars > jeep\npets > dog\n", "tree.txt")["jeep"] == "4x4 - cars"
 
 

@@ -31,7 +31,8 @@ _FIELD_WORD = (
 )
 # An object with no other keys than these describes classes, and does not name them.
 _FIELDS = re.compile(rf"{_FIELD_WORD}(([_ -]?to[_ -]?|[_ 2-]){_FIELD_WORD})*")
-_LINE_ID = re.compile(r"^\S*\d\S*\s+[-:]\s+")
+_LEADING_NUMBER = re.compile(r"^\d+ - ")
+_LEADING_CODE = re.compile(r"^\S*\d\S*\s+[-:]\s+")  # such as gid://shop/ap-1 :
 
 
 class _Misfit(Exception):
@@ -220,15 +221,19 @@ def _from_paths(source: Any) -> list[Link]:
         return []
     if all(re.search(r"[\t;]|,(?! )", re.sub(r'"[^"]*"', "", line)) for line in lines):
         raise _Misfit("its lines have other columns beside the paths")
-    ids = [found[0] for line in set(lines) if (found := _LINE_ID.match(line.strip('"')))]
-    # What repeats, or what few lines have, is part of a name.
-    has_ids = len(set(ids)) == len(ids) > len(set(lines)) / 2
     links: list[Link] = []
-    for line in lines:
-        without_id = _LINE_ID.sub("", line.strip('"')) if has_ids else line.strip('"')
-        names = [_name(name) for name in without_id.split(" > ")]
+    for line in _without_ids([line.strip('"') for line in lines]):
+        names = [_name(name) for name in line.split(" > ")]
         links += zip(names, [None, *names], strict=False)
     return links
+
+
+def _without_ids(lines: list[str]) -> list[str]:
+    """A leading number is an id. Another code is one only if most lines have their own."""
+    codes = [found[0] for line in set(lines) if (found := _LEADING_CODE.match(line))]
+    codes_are_ids = len(set(codes)) == len(codes) and len(codes) > len(set(lines)) / 2
+    leading_id = _LEADING_CODE if codes_are_ids else _LEADING_NUMBER
+    return [leading_id.sub("", line) for line in lines]
 
 
 def _from_table(source: Any) -> list[Link]:
