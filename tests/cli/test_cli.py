@@ -130,9 +130,8 @@ def test_a_seed_repeats_alone_or_among_others_with_any_workers():
         alone = evaluate(
             learners.make(run["label"]), streams.load("ten-part", run["seed"], tasks=3)
         )
-        for of_a_study in ("key", "code", "metric_code", "is_trial"):
-            del run["provenance"][of_a_study]
-            alone.provenance.pop(of_a_study, None)
+        for only_in_a_study in ("key", "metric_code", "is_trial"):
+            del run["provenance"][only_in_a_study]
         assert timeless(run) == timeless(alone) | {"stream_label": "ten-part:tasks=3"}
 
 

@@ -312,6 +312,13 @@ def test_encodings_use_only_the_first_tasks_training_rows():
     after = streams.from_table(changed(train, is_later), test=changed(test, True), **BY_QUARTER)
     np.testing.assert_array_equal(after.lesson(0).x, before.lesson(0).x)
 
+    # With our own holdout only the prices change, since the shops help to choose its rows.
+    before = streams.from_table(sales(), **BY_QUARTER)
+    others = ~pl.int_range(pl.len()).is_in(before[0].train.tolist())
+    dearer = sales().with_columns(price=pl.when(others).then(1e6).otherwise("price"))
+    after = streams.from_table(dearer, **BY_QUARTER)
+    np.testing.assert_array_equal(after.lesson(0).x, before.lesson(0).x)
+
 
 def test_a_category_first_seen_later_is_learned():
     shops = ["a", "b"] * 30 + ["c", "d", "e"] * 20
