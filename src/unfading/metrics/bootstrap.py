@@ -60,7 +60,7 @@ def _scores_in_turn(metric: Metric, answers: Answers, resamples: Array) -> list[
 
 
 def _scores_at_once(metric: Metric, answers: Answers, resamples: Array) -> list[float]:
-    """A model has an interval for each of its batches, and calls in turn would take most of it."""
+    """Quicker than in turn, which matters as `learn` gives an interval for every earlier batch."""
     stacks = np.array_split(resamples, min(answers.truth.shape[1], RESAMPLES))  # to bound memory
     losses = np.concatenate([metric.row_losses(answers[rows]).mean(axis=1) for rows in stacks])
     return [metric.from_loss(loss) for loss in losses.tolist()]

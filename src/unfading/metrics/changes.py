@@ -100,7 +100,9 @@ def part_groups(
     return groups
 
 
-def judgeable(segments: Sequence[RowGroup], metric: Metric, answers: Answers) -> list[RowGroup]:
+def segment_groups(
+    segments: Sequence[RowGroup], metric: Metric, answers: Answers
+) -> list[RowGroup]:
     """A segment whose rows all have one class is judged as that class would be."""
     if answers.truth.dtype != bool or _for_one_class(metric) is metric:
         return list(segments)

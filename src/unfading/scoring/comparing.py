@@ -20,8 +20,8 @@ from unfading.metrics.changes import (
     RowGroup,
     changes,
     check_max_drop,
-    judgeable,
     part_groups,
+    segment_groups,
     went_wrong,
 )
 from unfading.metrics.chosen import (
@@ -110,7 +110,7 @@ def compare(
         or not are_scores(pair.columns[1:], before.classes)
     )
     groups = part_groups(first, before) if has_choices else []
-    groups += judgeable(segments, first, before)
+    groups += segment_groups(segments, first, before)
     order = _order(pair, times, before)
     overall, found = changes(first, before, after, _without(groups, chosen.ignore), blocks=order)
     if kind is not NUMBERS and has_choices and not (before.truth & before.predictions).any():

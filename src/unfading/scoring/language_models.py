@@ -205,10 +205,11 @@ class PairedRuns:
         tasks = [each for each in self._below(name) or self.old if each in self.old]
         own = [(t, metric, filter) for t in dict.fromkeys(tasks) if not self.old[t].is_group]
         own = [each for each in own if each[1:] in self.old[each[0]].scores]
-        kept, reported = [each for each in own if each in self.lines], self._reported(key)
+        kept = [each for each in own if each in self.lines]  # an ignored task has no line
+        reported = self._reported(key)
         if unchecked := [each[0] for each in kept if self.lines[each].unchecked]:
             self.lines[key] = Line(unchecked=f"it includes {some_of(unchecked)}")
-        elif kept != own:
+        elif kept != own:  # tasks that cannot be pooled are each judged alone
             if ways := self._weightings(kept):
                 self.lines[key] = Line(ways[0])
                 self.warnings.append(f"The line of {name} pools its tasks that are not ignored.")

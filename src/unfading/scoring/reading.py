@@ -175,7 +175,8 @@ def with_scores(
 ) -> Answers:
     """With what the metrics need, from the columns probability_CLASS or score_CLASS.
 
-    Without those, the predictions may be scores, as they or those of `rivals` show.
+    Without such columns, the predictions themselves may be scores. `rivals` are the other models'
+    predictions. If those are scores, these are too, even if they are all 0.
     """
     if not _needs_scores(metrics):
         return answers
@@ -203,7 +204,10 @@ def with_scores(
 
 
 def are_scores(predictions: Sequence[Column], classes: Sequence[str]) -> bool:
-    """With two classes, predictions that are fractions, and no classes, score one of them."""
+    """Whether any of these columns holds scores for one of two classes, and not their names.
+
+    It does if it has fractions, unless those are the classes' own names.
+    """
     if len(classes) != 2:
         return False
     named = pl.Series(classes).cast(pl.Float64, strict=False).to_numpy()

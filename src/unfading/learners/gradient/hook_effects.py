@@ -1,4 +1,4 @@
-"""What a user's `prepare` and `consolidate` do to weights, beyond the values that a state holds."""
+"""Weights that a user's `prepare` or `consolidate` freezes, thaws, replaces or grows."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,22 +16,25 @@ from unfading.trainers.own_modules import OwnModules, held_weights
 @contextmanager
 def watching_hooks(methods: Sequence[Any], training: Training) -> Iterator[None]:
     """Notes the weights that the hooks freeze or thaw, and restarts those that they replace."""
-    own_before = dict(OwnModules(methods, training.model).named_parameters())
+    own_before = _own_parameters(methods, training)
     before = _weights(methods, training)
-    was_trained = {name: weight.requires_grad for name, weight in before.items()}
+    was_trainable = {name: weight.requires_grad for name, weight in before.items()}
     shapes = {name: _shape(weight) for name, weight in before.items()}
     yield
-    own = dict(OwnModules(methods, training.model).named_parameters())
+    own, after = _own_parameters(methods, training), _weights(methods, training)
+
     beside_network = set(own.values()) - set(training.model.parameters())
-    for name, weight in _weights(methods, training).items():
-        if weight in beside_network and _shape(weight) != shapes.get(name, "new"):
+    for name, weight in after.items():
+        if weight in beside_network and (name not in shapes or _shape(weight) != shapes[name]):
             raise LearnerError(
                 f"{name} is new or has another shape, so a stored run could not be restored. "
                 "Own modules cannot grow: create them at their full size in start()."
             )
-        is_as_before = weight.requires_grad == was_trained.get(name, True)
-        if isinstance(weight, Parameter) and not is_as_before:
+
+    for name, weight in after.items():
+        if isinstance(weight, Parameter) and weight.requires_grad != was_trainable.get(name, True):
             training.trainable_by_hooks[name] = weight.requires_grad
+
     for name, weight in own.items():
         if own_before.get(name) is not weight:
             training.session.optimizer.pop(name, None)
@@ -42,6 +45,11 @@ def freeze_as_hooks_did(methods: Sequence[Any], training: Training) -> None:
     for name, weight in _weights(methods, training).items():
         if name in training.trainable_by_hooks:
             weight.requires_grad_(training.trainable_by_hooks[name])
+
+
+def _own_parameters(methods: Sequence[Any], training: Training) -> dict[str, Parameter]:
+    """This also places them on the device, where the hooks may use them."""
+    return dict(OwnModules(methods, training.model).named_parameters())
 
 
 def _weights(methods: Sequence[Any], training: Training) -> dict[str, Tensor]:

@@ -220,7 +220,10 @@ class GradientLearner(Learner):
         return any(getattr(cls, h) is not getattr(GradientLearner, h) for h in PREDICTION_HOOKS)
 
     def answers_by_own_modules(self) -> bool:
-        """If so, the network's head may be untrained, and says nothing of the predictions."""
+        """Whether a user's class has own modules and overrides how it predicts.
+
+        The network's head may then be untrained, so its outputs say nothing of the predictions.
+        """
         users = [each for each in type(self).__mro__ if not is_ours(each)]
         overrides = any(hook in vars(each) for each in users for hook in PREDICTION_HOOKS)
         return overrides and bool(self.own_modules())
@@ -256,9 +259,11 @@ class GradientLearner(Learner):
 
     def predict_proba(self, x: Inputs) -> Array:
         """For one class a row. Sigmoids are scaled to add up to 1."""
-        is_own = self.answers_by_own_modules()
-        outputs = torch.tensor(self.predict_scores(x)) if is_own else self.outputs_for(x)
-        outputs, has_sigmoids = outputs.double(), self.settings.loss == "bce"
+        if self.answers_by_own_modules():
+            outputs = torch.tensor(self.predict_scores(x)).double()
+        else:
+            outputs = self.outputs_for(x).double()
+        has_sigmoids = self.settings.loss == "bce"
         logits = torch.nn.functional.logsigmoid(outputs) if has_sigmoids else outputs
         return logits.softmax(dim=1).numpy()
 
